@@ -1,0 +1,132 @@
+import type { RpcAddress } from "./address.js";
+
+// The types of refs. They sit below the RPC layer because a case class field may hold one.
+
+/** Another env. There is one object per env, so it can key a Map. */
+export interface Peer {
+  /** Unique within this env, and stable for the life of the object. */
+  readonly id: string;
+  /** Where the peer listens. A client-mode env has no address. */
+  readonly address: RpcAddress | undefined;
+}
+
+/** Text that travels beside a message, in the native dialect. */
+export type Metadata = Readonly<Record<string, string>>;
+
+export interface SendOptions {
+  readonly metadata?: Metadata | undefined;
+}
+
+export interface AskOptions extends SendOptions {
+  /** Covers the whole call, connecting included. Default: the env's `askTimeoutMs`. */
+  readonly timeoutMs?: number | undefined;
+  readonly signal?: AbortSignal | undefined;
+  /** Keep dialling a peer that is not up, until the timeout. Default: false. */
+  readonly waitForPeer?: boolean | undefined;
+}
+
+declare const REPLY: unique symbol;
+declare const INPUT: unique symbol;
+declare const CONTRACT: unique symbol;
+
+/** A reply that comes after the handler has freed its inbox. See `detached`. */
+export interface Detached<R> {
+  readonly [REPLY]: R;
+}
+
+/** Marks a handler whose callers send another type than the one it is given. */
+export interface Accepts<Input> {
+  readonly [INPUT]: Input;
+}
+
+export type AnyFunction = (...args: never[]) => unknown;
+type Flat<T> = { [K in keyof T]: T[K] } & {};
+
+type ArrivesAsIs =
+  | string
+  | number
+  | boolean
+  | bigint
+  | null
+  | undefined
+  | Date
+  | Error
+  | ArrayBuffer
+  | ArrayBufferView
+  | { readonly uri: string; readonly peer: Peer; drained(): Promise<void> };
+
+/** A value as the other side gets it: a class instance as plain data, a stream as an async iterable. */
+export type Remote<T> = unknown extends T
+  ? T
+  : T extends ArrivesAsIs
+    ? T
+    : T extends AsyncIterable<infer Item>
+      ? AsyncIterable<Remote<Item>>
+      : T extends ReadonlyMap<infer K, infer V>
+        ? Map<Remote<K>, Remote<V>>
+        : T extends ReadonlySet<infer Item>
+          ? Set<Remote<Item>>
+          : T extends readonly unknown[]
+            ? { [I in keyof T]: Remote<T[I]> }
+            : T extends AnyFunction
+              ? never
+              : T extends object
+                ? { [K in keyof T as T[K] extends AnyFunction ? never : K]: Remote<T[K]> }
+                : T;
+
+export type Parameter<F> = F extends (message: infer M, ...rest: never[]) => unknown ? M : never;
+type Input<F> = F extends Accepts<infer I> ? I : Parameter<F>;
+type Fields<F> = unknown extends Input<F> ? unknown : Input<F>;
+type Undetached<R> = R extends Detached<infer Reply> ? Reply : R;
+export type Output<F> = F extends (...args: never[]) => infer R ? Undetached<Awaited<R>> : never;
+
+type AskHandlers<P> = P extends { receiveAndReply: infer H } ? H : Record<never, never>;
+type SendHandlers<P> = P extends { receive: infer H } ? H : Record<never, never>;
+type Tagged<H, K> = K extends keyof H ? Flat<{ type: K } & Fields<H[K]>> : never;
+
+/** Handlers as their callers see them. */
+export type Contract<H> = H extends AnyFunction
+  ? (message: Input<H>) => Remote<Output<H>>
+  : { [K in keyof H]: (message: Fields<H[K]>) => Remote<Output<H[K]>> };
+
+/** `type` picks the handler, so no handler can use it for data. */
+export type WithoutTypeField<H> = {
+  [K in keyof H]: Input<H[K]> extends { type: infer Value }
+    ? [Value] extends [K]
+      ? unknown
+      : "`type` names the handler; rename or nest this field"
+    : unknown;
+};
+
+type Ask<H> = H extends AnyFunction
+  ? (message: Input<H>, options?: AskOptions) => Promise<Remote<Output<H>>>
+  : <K extends keyof H & string>(
+      message: { type: K } & Tagged<H, K>,
+      options?: AskOptions,
+    ) => Promise<Remote<Output<H[K]>>>;
+
+type Send<H> = H extends AnyFunction
+  ? (message: Input<H>, options?: SendOptions) => boolean
+  : <K extends keyof H & string>(message: { type: K } & Tagged<H, K>, options?: SendOptions) => boolean;
+
+/** A handle on an endpoint with protocol `P`, here or in another process. It can travel in a message. */
+export interface Ref<
+  /** @ts-expect-error The checker cannot see through the conditional types that this is covariant. */
+  out P = unknown,
+> {
+  readonly name: string;
+  /** `spark://name@host:port`, or `spark-client://name` if its env has no address. */
+  readonly uri: string;
+  readonly peer: Peer;
+  /** Sends a message and waits for the reply. It settles once, and is never retried. */
+  readonly ask: unknown extends P
+    ? (message: unknown, options?: AskOptions) => Promise<unknown>
+    : Ask<AskHandlers<P>>;
+  /** Sends a message that has no reply. False means: wait for `drained()` before sending more. */
+  readonly send: unknown extends P
+    ? (message: unknown, options?: SendOptions) => boolean
+    : Send<SendHandlers<P>>;
+  /** Resolves when there is room to send again. */
+  drained(): Promise<void>;
+  readonly [CONTRACT]?: { asks: Contract<AskHandlers<P>>; sends: Contract<SendHandlers<P>> };
+}
