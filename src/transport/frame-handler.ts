@@ -1,0 +1,30 @@
+import type { ByteReader } from "../common/bytes.js";
+import type { RpcError } from "../common/errors.js";
+import type { TransportClient } from "./client.js";
+import type { StreamManager } from "./stream-manager.js";
+
+// The allocation-free form of a handler. A ByteReader given to a callback is valid only during the call.
+
+/** @internal */
+export interface FrameHandler {
+  readonly streamManager?: StreamManager | undefined;
+  /** Called once TLS and authentication are done, before any frame. */
+  open(client: TransportClient): ChannelListener;
+}
+
+/** @internal If a method throws, its connection closes with that error. */
+export interface ChannelListener {
+  request(idHigh: number, idLow: number, body: ByteReader): void;
+  oneWay(body: ByteReader): void;
+  /** Follows `wantDrain()`, once nothing is left unsent. */
+  drained(): void;
+  /** Called exactly once, after the outstanding requests were failed. */
+  closed(reason: RpcError): void;
+}
+
+/** @internal At most one method is called, once. */
+export interface RpcResponseCallback {
+  onResponse(body: ByteReader): void;
+  onFailure(text: string): void;
+  onClosed(reason: RpcError): void;
+}
