@@ -1,0 +1,220 @@
+import type { ByteReader } from "../common/bytes.js";
+import { messageOf, RpcError } from "../common/errors.js";
+import type { ErrorFactory } from "./errors.js";
+import * as Format from "./format.js";
+import { type Fields, keepSparse, setField, startsWithDigit } from "./objects.js";
+import { readBigInt, readBinary } from "./scalars.js";
+import type { ValueSource } from "./shape.js";
+import type { ShapeTable } from "./shape-table.js";
+import { readShortString, readString, readUtf16 } from "./strings.js";
+
+const { FIXARRAY, FIXEXT1, FIXEXT2, FIXMAP, FIXSTR, NEGATIVE_FIXINT, NIL } = Format;
+const { Extension, Surcharge, Tag, malformed } = Format;
+
+export interface DecoderSettings extends Format.Limits {
+  readonly errors: ErrorFactory;
+}
+
+/** Reads one payload. `depth` is always the number of containers around the value. */
+export class Decoder implements ValueSource {
+  readonly #reader: ByteReader;
+  readonly #shapes: ShapeTable | undefined;
+  readonly #attachments: readonly unknown[] | undefined;
+  readonly #settings: DecoderSettings;
+  #values = 1;
+  /** Each item takes a byte or more, so all containers together can claim no more items than this. */
+  #unclaimedBytes: number;
+
+  constructor(
+    reader: ByteReader,
+    shapes: ShapeTable | undefined,
+    attachments: readonly unknown[] | undefined,
+    settings: DecoderSettings,
+  ) {
+    this.#reader = reader;
+    this.#shapes = shapes;
+    this.#attachments = attachments;
+    this.#settings = settings;
+    this.#unclaimedBytes = reader.remaining;
+  }
+
+  decode(): unknown {
+    try {
+      return this.read(0);
+    } catch (thrown) {
+      // The engine has limits of its own: the longest string, the largest bigint, the stack.
+      throw thrown instanceof RpcError ? thrown : malformed(messageOf(thrown), thrown);
+    }
+  }
+
+  read(depth: number): unknown {
+    const reader = this.#reader;
+    const first = reader.u8();
+    if (first < FIXMAP) return first;
+    if (first < FIXARRAY) return this.#readObject(first - FIXMAP, depth);
+    if (first < FIXSTR) return this.#readArray(first - FIXARRAY, depth);
+    if (first < NIL) return readShortString(reader, first - FIXSTR);
+    if (first >= NEGATIVE_FIXINT) return first - 0x100;
+    switch (first) {
+      case Format.STR8:
+        return readString(reader, reader.u8());
+      case Format.FLOAT64:
+        return reader.view.getFloat64(reader.skip(8));
+      case Format.INT32:
+        return reader.i32();
+      case Format.INT16:
+        return reader.view.getInt16(reader.skip(2));
+      case Format.UINT8:
+        return reader.u8();
+      case Format.TRUE:
+        return true;
+      case Format.FALSE:
+        return false;
+      case NIL:
+        return null;
+      default:
+        return this.#readRarer(first, depth);
+    }
+  }
+
+  /** Kept apart so that `read` stays small enough to optimise well. */
+  #readRarer(first: number, depth: number): unknown {
+    const reader = this.#reader;
+    if (first >= FIXEXT1 && first <= Format.FIXEXT16) return this.#readExtension(1 << (first - FIXEXT1));
+    switch (first) {
+      case Format.STR16:
+        return readString(reader, reader.u16());
+      case Format.STR32:
+        return readString(reader, reader.u32());
+      case Format.ARRAY16:
+        return this.#readArray(reader.u16(), depth);
+      case Format.ARRAY32:
+        return this.#readArray(reader.u32(), depth);
+      case Format.MAP16:
+        return this.#readObject(reader.u16(), depth);
+      case Format.MAP32:
+        return this.#readObject(reader.u32(), depth);
+      case Format.BIN8:
+        return this.#readBuffer(reader.u8());
+      case Format.BIN16:
+        return this.#readBuffer(reader.u16());
+      case Format.BIN32:
+        return this.#readBuffer(reader.u32());
+      case Format.EXT8:
+        return this.#readExtension(reader.u8());
+      case Format.EXT16:
+        return this.#readExtension(reader.u16());
+      case Format.EXT32:
+        return this.#readExtension(reader.u32());
+      case Format.INT64:
+        return reader.i64();
+      case Format.UINT64:
+        return BigInt.asUintN(64, reader.i64());
+      case Format.INT8:
+        return reader.view.getInt8(reader.skip(1));
+      case Format.UINT16:
+        return reader.u16();
+      case Format.UINT32:
+        return reader.u32();
+      case Format.FLOAT32:
+        return reader.view.getFloat32(reader.skip(4));
+      default:
+        throw malformed(`no value starts with 0x${first.toString(16)}`);
+    }
+  }
+
+  #readObject(count: number, depth: number): Fields {
+    this.#enter(depth, count, Surcharge.OBJECT);
+    const object: Fields = {};
+    let isSparse = false;
+    for (let i = 0; i < count; i++) {
+      const key = this.read(depth + 1);
+      if (typeof key !== "string") throw malformed("an object's key is not a string");
+      if (!isSparse && startsWithDigit(key)) {
+        keepSparse(object);
+        isSparse = true;
+      }
+      setField(object, key, this.read(depth + 1));
+    }
+    return object;
+  }
+
+  #readArray(count: number, depth: number): unknown {
+    const { bytes, position } = this.#reader;
+    const isTagged =
+      count > 0 && bytes[position] === FIXEXT2 && (bytes[position + 1] as number) >= Tag.RECORD;
+    if (!isTagged) return this.#readItems(count, depth, 0);
+    const head = this.#reader.i32();
+    const tag = (head >> 16) & 0xff;
+    return tag === Tag.RECORD
+      ? this.#readRecord(head & 0xffff, count - 1, depth)
+      : this.#readTagged(tag, count - 1, depth);
+  }
+
+  #readItems(count: number, depth: number, surcharge: number): unknown[] {
+    this.#enter(depth, count, surcharge);
+    const items = new Array(count);
+    for (let i = 0; i < count; i++) items[i] = this.read(depth + 1);
+    return items;
+  }
+
+  #readRecord(id: number, count: number, depth: number): Fields {
+    const shape = this.#shapes?.get(id);
+    if (shape?.keys.length !== count) throw malformed(`no shape ${id} with ${count} fields was defined`);
+    this.#enter(depth, count, Surcharge.OBJECT);
+    return shape.read(this, depth + 1);
+  }
+
+  #readTagged(tag: number, count: number, depth: number): unknown {
+    if (tag === Tag.SET) return new Set(this.#readItems(count, depth, Surcharge.COLLECTION));
+    if (tag === Tag.ERROR && count === Format.ERROR_PARTS) {
+      return this.#settings.errors.rebuild(this.#readItems(count, depth, Surcharge.ERROR));
+    }
+    if (tag !== Tag.MAP || count % 2 !== 0) throw malformed(`tag ${tag} cannot head ${count} items`);
+    this.#enter(depth, count, Surcharge.COLLECTION);
+    const map = new Map<unknown, unknown>();
+    for (let i = 0; i < count; i += 2) map.set(this.read(depth + 1), this.read(depth + 1));
+    return map;
+  }
+
+  #readBuffer(length: number): Buffer {
+    this.#charge(Surcharge.BINARY);
+    return this.#reader.copy(length);
+  }
+
+  #readExtension(length: number): unknown {
+    const reader = this.#reader;
+    const type = reader.u8();
+    if (type === Extension.UNDEFINED && length === 1 && reader.u8() === 0) return undefined;
+    if (type === Extension.ATTACHMENT && length === 4) return this.#attachment(reader.u32());
+    if (type === Extension.BIGINT) return readBigInt(reader, length);
+    if (type === Extension.UTF16) return readUtf16(reader, length);
+    if (type === Extension.DATE && length === 8) {
+      this.#charge(Surcharge.DATE);
+      return new Date(reader.view.getFloat64(reader.skip(8)));
+    }
+    if (type === Extension.BINARY && length > 0) {
+      this.#charge(Surcharge.BINARY);
+      return readBinary(reader, length);
+    }
+    throw malformed(`unknown extension of type ${type} and length ${length}`);
+  }
+
+  #attachment(index: number): unknown {
+    if (!this.#attachments || index >= this.#attachments.length) throw malformed(`no attachment ${index}`);
+    return this.#attachments[index];
+  }
+
+  /** Admits a container's claim, before any memory is spent on it. */
+  #enter(depth: number, count: number, surcharge: number): void {
+    if (depth >= this.#settings.maxDepth) throw Format.tooDeep(this.#settings);
+    this.#unclaimedBytes -= count;
+    if (this.#unclaimedBytes < 0) throw malformed("it claims more items than it has bytes");
+    this.#charge(count + surcharge);
+  }
+
+  #charge(values: number): void {
+    this.#values += values;
+    if (this.#values > this.#settings.maxValues) throw Format.tooManyValues(this.#settings);
+  }
+}

@@ -1,0 +1,202 @@
+import type { ByteWriter } from "../common/bytes.js";
+import { ERROR_PART_NAMES, takeApart } from "./errors.js";
+import { explainFailure, type Step } from "./failure.js";
+import * as Format from "./format.js";
+import type { Fields } from "./objects.js";
+import {
+  writeBigInt,
+  writeBinary,
+  writeCount,
+  writeDate,
+  writeExtensionHead,
+  writeNumber,
+} from "./scalars.js";
+import type { ShapeTable } from "./shape-table.js";
+import { writeString } from "./strings.js";
+
+const { ARRAY16, FALSE, FIXARRAY, FIXEXT2, FIXMAP, MAP16, NIL, TRUE, Extension, Surcharge, Tag } = Format;
+const types = process.getBuiltinModule("node:util/types");
+
+export interface EncoderSettings extends Format.Limits {
+  isAttachment(value: object): boolean;
+}
+
+/** Names the item at an index, for the path in an error. */
+type KeyOf = (index: number) => Step["key"];
+
+const byIndex: KeyOf = (index) => index;
+const byEntry: KeyOf = (index) => index >> 1;
+const byErrorPart: KeyOf = (index) => ERROR_PART_NAMES[index];
+
+/** Writes one payload. `depth` is always the number of containers around the value. */
+export class Encoder {
+  readonly #writer: ByteWriter;
+  readonly #shapes: ShapeTable | undefined;
+  readonly #settings: EncoderSettings;
+  #values = 1;
+  #attachments: Map<object, number> | undefined;
+  /** The way to a value that failed, gathered innermost first as the stack unwinds. */
+  #trail: Step[] | undefined;
+
+  constructor(writer: ByteWriter, shapes: ShapeTable | undefined, settings: EncoderSettings) {
+    this.#writer = writer;
+    this.#shapes = shapes;
+    this.#settings = settings;
+  }
+
+  encode(value: unknown): unknown[] | undefined {
+    const start = this.#writer.position;
+    try {
+      this.#write(value, 0);
+    } catch (thrown) {
+      this.#writer.position = start;
+      throw explainFailure(thrown, this.#trail?.reverse() ?? []);
+    }
+    return this.#attachments && [...this.#attachments.keys()];
+  }
+
+  #write(value: unknown, depth: number): void {
+    const writer = this.#writer;
+    if (typeof value === "string") writeString(writer, value);
+    else if (typeof value === "number") writeNumber(writer, value);
+    else if (typeof value === "boolean") writer.u8(value ? TRUE : FALSE);
+    else if (value === null) writer.u8(NIL);
+    else if (typeof value === "object") this.#writeObject(value, depth);
+    else if (value === undefined) this.#writeUndefined();
+    else if (typeof value === "bigint") writeBigInt(writer, value);
+    else throw new TypeError(`a ${typeof value} cannot travel`);
+  }
+
+  #writeUndefined(): void {
+    writeExtensionHead(this.#writer, Extension.UNDEFINED, 1);
+    this.#writer.u8(0);
+  }
+
+  #writeObject(value: object, depth: number): void {
+    if (Array.isArray(value)) {
+      const { length } = value;
+      this.#enter(depth, length);
+      writeCount(this.#writer, FIXARRAY, ARRAY16, length);
+      this.#writeItems(value, value, length, byIndex, depth + 1);
+    } else if (isPlainData(value)) {
+      this.#writeFields(value as Fields, depth);
+    } else {
+      this.#writeInstance(value, depth);
+    }
+  }
+
+  #writeInstance(value: object, depth: number): void {
+    if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) {
+      this.#charge(Surcharge.BINARY);
+      writeBinary(this.#writer, value);
+    } else if (types.isDate(value)) {
+      this.#charge(Surcharge.DATE);
+      writeDate(this.#writer, value);
+    } else if (types.isMap(value)) {
+      this.#enter(depth, Surcharge.COLLECTION + value.size * 2);
+      const items: unknown[] = [];
+      for (const [key, item] of value) items.push(key, item);
+      this.#writeTagged(Tag.MAP, value, items, byEntry, depth + 1);
+    } else if (types.isSet(value)) {
+      this.#enter(depth, Surcharge.COLLECTION + value.size);
+      this.#writeTagged(Tag.SET, value, [...value], byIndex, depth + 1);
+    } else if (value instanceof Error || types.isNativeError(value)) {
+      this.#enter(depth, Surcharge.ERROR + Format.ERROR_PARTS);
+      this.#writeTagged(Tag.ERROR, value, takeApart(value), byErrorPart, depth + 1);
+    } else if (this.#settings.isAttachment(value)) {
+      this.#writeAttachment(value);
+    } else {
+      refuseIfOpaque(value);
+      this.#writeFields(value as Fields, depth);
+    }
+  }
+
+  #writeFields(object: Fields, depth: number): void {
+    const writer = this.#writer;
+    const keys = Object.keys(object);
+    this.#enter(depth, Surcharge.OBJECT + keys.length);
+    const shape = this.#shapes?.shapeFor(keys);
+    if (shape === undefined) writeCount(writer, FIXMAP, MAP16, keys.length);
+    else this.#writeTag(Tag.RECORD, shape.id, keys.length);
+    let index = 0;
+    try {
+      for (; index < keys.length; index++) {
+        const key = keys[index] as string;
+        if (shape === undefined) writeString(writer, key);
+        this.#write(object[key], depth + 1);
+      }
+    } catch (thrown) {
+      this.#leaveTrail(object, keys[index]);
+      throw thrown;
+    }
+  }
+
+  #writeTagged(tag: number, container: object, items: readonly unknown[], keyOf: KeyOf, depth: number): void {
+    this.#writeTag(tag, 0, items.length);
+    this.#writeItems(container, items, items.length, keyOf, depth);
+  }
+
+  #writeTag(tag: number, argument: number, count: number): void {
+    writeCount(this.#writer, FIXARRAY, ARRAY16, 1 + count);
+    this.#writer.i32((FIXEXT2 << 24) | (tag << 16) | argument);
+  }
+
+  /** Writes exactly `count` items, as the head promised, even if a getter resizes the array meanwhile. */
+  #writeItems(
+    container: object,
+    items: readonly unknown[],
+    count: number,
+    keyOf: KeyOf,
+    depth: number,
+  ): void {
+    let index = 0;
+    try {
+      for (; index < count; index++) this.#write(items[index], depth);
+    } catch (thrown) {
+      this.#leaveTrail(container, keyOf(index));
+      throw thrown;
+    }
+  }
+
+  #writeAttachment(value: object): void {
+    this.#attachments ??= new Map();
+    const index = this.#attachments.get(value) ?? this.#attachments.size;
+    this.#attachments.set(value, index);
+    writeExtensionHead(this.#writer, Extension.ATTACHMENT, 4);
+    this.#writer.i32(index);
+  }
+
+  #enter(depth: number, values: number): void {
+    if (depth >= this.#settings.maxDepth) throw Format.tooDeep(this.#settings);
+    this.#charge(values);
+  }
+
+  #charge(values: number): void {
+    this.#values += values;
+    if (this.#values > this.#settings.maxValues) throw Format.tooManyValues(this.#settings);
+  }
+
+  #leaveTrail(container: object, key: Step["key"]): void {
+    this.#trail ??= [];
+    this.#trail.push({ container, key });
+  }
+}
+
+function isPlainData(value: object): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  return (prototype === Object.prototype || prototype === null) && !isAsyncIterable(value);
+}
+
+function isAsyncIterable(value: object): boolean {
+  return (value as Partial<AsyncIterable<unknown>>)[Symbol.asyncIterator] !== undefined;
+}
+
+/** Refuses an object whose fields are not its content, and which would so arrive as an empty shell. */
+function refuseIfOpaque(value: object): void {
+  if (isAsyncIterable(value)) throw new TypeError("a stream cannot travel here");
+  const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  if (kind === "Object") return;
+  const isOpaque = types.isPromise(value) || types.isRegExp(value) || types.isBoxedPrimitive(value);
+  if (isOpaque || Object.keys(value).length === 0)
+    throw new TypeError(`an instance of ${kind} cannot travel`);
+}

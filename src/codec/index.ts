@@ -1,0 +1,42 @@
+import type { ByteReader, ByteWriter } from "../common/bytes.js";
+import { Decoder, type DecoderSettings } from "./decoder.js";
+import { Encoder, type EncoderSettings } from "./encoder.js";
+import { type ErrorClass, ErrorFactory } from "./errors.js";
+import type { ShapeTable } from "./shape-table.js";
+
+export { ShapeTable } from "./shape-table.js";
+
+export interface NativeCodecOptions {
+  readonly maxDepth: number;
+  readonly maxValues: number;
+  /** The classes that a decoded error may have. Any other becomes a RemoteError. */
+  readonly errors: readonly ErrorClass[];
+  /** Whether an object, such as a ref or a stream, travels beside the payload instead of in it. */
+  isAttachment(value: object): boolean;
+}
+
+/** Turns values into payloads of the native dialect, and back. Calls share no state, so they may nest. */
+export class NativeCodec {
+  readonly #settings: EncoderSettings & DecoderSettings;
+
+  constructor({ maxDepth, maxValues, errors, isAttachment }: NativeCodecOptions) {
+    this.#settings = { maxDepth, maxValues, isAttachment, errors: new ErrorFactory(errors) };
+  }
+
+  /**
+   * Appends `value`, and returns its attachments if it has any. On failure the writer is where it was.
+   * The receiver needs every shape that `shapes` holds afterwards.
+   */
+  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): unknown[] | undefined {
+    return new Encoder(writer, shapes, this.#settings).encode(value);
+  }
+
+  /** Reads one value, which shares no memory with the reader, and leaves the reader after it. */
+  decode(
+    reader: ByteReader,
+    shapes: ShapeTable | undefined,
+    attachments: readonly unknown[] | undefined,
+  ): unknown {
+    return new Decoder(reader, shapes, attachments, this.#settings).decode();
+  }
+}

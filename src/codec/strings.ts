@@ -1,0 +1,101 @@
+/// <reference lib="es2024.string" />
+import type { ByteReader, ByteWriter } from "../common/bytes.js";
+import * as Format from "./format.js";
+import { writeExtensionHead } from "./scalars.js";
+
+const { FIXSTR, STR8, STR16, STR32, Extension, malformed } = Format;
+
+/** Up to this length a loop is quicker than a call into Node. It is also the most that a fixstr holds. */
+const SHORT = 31;
+const MAX_BYTES_PER_CHAR = 3;
+const LONGEST_HEAD = 5;
+
+/** Short strings seen lately, by hash. Keys, message types and states repeat, and then cost no allocation. */
+const recent: string[] = new Array(1024).fill("");
+
+export function writeString(writer: ByteWriter, text: string): void {
+  if (text.length > SHORT || !writeShortAscii(writer, text)) writeUtf8(writer, text);
+}
+
+function writeShortAscii(writer: ByteWriter, text: string): boolean {
+  const { length } = text;
+  writer.reserve(1 + length);
+  const { bytes, position } = writer;
+  let bits = 0;
+  for (let i = 0; i < length; i++) {
+    const char = text.charCodeAt(i);
+    bits |= char;
+    bytes[position + 1 + i] = char;
+  }
+  if (bits > 0x7f) return false;
+  bytes[position] = FIXSTR | length;
+  writer.position = position + 1 + length;
+  return true;
+}
+
+function writeUtf8(writer: ByteWriter, text: string): void {
+  const start = writer.position;
+  // With room for the worst case, the text need not be measured first.
+  const worstCase = text.length * MAX_BYTES_PER_CHAR;
+  const room = start + LONGEST_HEAD + worstCase <= writer.bytes.length ? worstCase : Buffer.byteLength(text);
+  const head = room <= 0xff ? 2 : room <= 0xffff ? 3 : LONGEST_HEAD;
+  writer.reserve(head + room);
+  const { bytes, view } = writer;
+  const length = bytes.write(text, start + head, room);
+  if (length !== text.length && !text.isWellFormed()) {
+    writeUtf16(writer, text);
+    return;
+  }
+  bytes[start] = head === 2 ? STR8 : head === 3 ? STR16 : STR32;
+  if (head === 2) view.setUint8(start + 1, length);
+  else if (head === 3) view.setUint16(start + 1, length);
+  else view.setUint32(start + 1, length);
+  writer.position = start + head + length;
+}
+
+/** UTF-8 cannot hold a lone surrogate. */
+function writeUtf16(writer: ByteWriter, text: string): void {
+  writeExtensionHead(writer, Extension.UTF16, text.length * 2);
+  const at = writer.skip(text.length * 2);
+  writer.bytes.write(text, at, text.length * 2, "utf16le");
+}
+
+export function readUtf16(reader: ByteReader, length: number): string {
+  if (length % 2 !== 0) throw malformed("a UTF-16 string has an odd length");
+  return reader.bytes.toString("utf16le", reader.skip(length), reader.position);
+}
+
+export function readShortString(reader: ByteReader, length: number): string {
+  const start = reader.skip(length);
+  const { bytes } = reader;
+  let hash = length;
+  for (let i = 0; i < length; i++) hash = (Math.imul(hash, 31) + (bytes[start + i] as number)) | 0;
+  const slot = hash & (recent.length - 1);
+  const seen = recent[slot] as string;
+  if (seen.length === length && spells(bytes, start, seen)) return seen;
+  const text = decodeUtf8(bytes, start, start + length);
+  // Only in ASCII is each character one byte, as `spells` assumes.
+  if (text.length === length) recent[slot] = text;
+  return text;
+}
+
+function spells(bytes: Buffer, start: number, ascii: string): boolean {
+  for (let i = 0; i < ascii.length; i++) if (ascii.charCodeAt(i) !== bytes[start + i]) return false;
+  return true;
+}
+
+export function readString(reader: ByteReader, length: number): string {
+  return decodeUtf8(reader.bytes, reader.skip(length), reader.position);
+}
+
+function decodeUtf8(bytes: Buffer, start: number, end: number): string {
+  const text = bytes.toString(undefined, start, end);
+  // Node puts U+FFFD for a bad sequence, so only a text with that character needs the check.
+  if (
+    text.includes("\ufffd") &&
+    !process.getBuiltinModule("node:buffer").isUtf8(bytes.subarray(start, end))
+  ) {
+    throw malformed("a string is not UTF-8");
+  }
+  return text;
+}
