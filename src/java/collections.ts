@@ -1,0 +1,265 @@
+import { ArrayNode, ClassNode, type Item, NOTHING, ObjectNode } from "./graph.js";
+import { LONGEST_TUPLE, once, SCALA_COLLECTION, SCALA_MODULE } from "./known-classes.js";
+import type { Budget } from "./limits.js";
+
+// Where each Scala and java.util collection keeps its items.
+
+export type CollectionKind = "list" | "set" | "map";
+
+export interface Contents {
+  readonly kind: CollectionKind;
+  /** For a map: key, value, key, value and so on. */
+  readonly items: ArrayLike<Item>;
+}
+
+/** Gives the contents, or the collection that this one wraps, or undefined to leave it a JavaObject. */
+type Layout = (node: ObjectNode, budget: Budget) => Contents | Item | undefined;
+type Items = (node: ObjectNode, budget: Budget) => ArrayLike<Item>;
+
+const MOST_WRAPPERS = 16;
+const IMMUTABLE = "scala.collection.immutable.";
+const MUTABLE = "scala.collection.mutable.";
+
+/** The contents of an array, tuple or known collection, paid for from `budget`. */
+export function contentsOf(item: Item, budget: Budget): Contents | undefined {
+  let found: Contents | Item | undefined = item;
+  for (let wrappers = 0; found instanceof ObjectNode && wrappers < MOST_WRAPPERS; wrappers++) {
+    found = layouts().get(classNameOf(found))?.(found, budget);
+  }
+  if (found instanceof ArrayNode) found = { kind: "list", items: itemsOfArray(found) };
+  if (typeof found !== "object" || found === null || !("kind" in found)) return undefined;
+  if (found.kind === "map" && found.items.length % 2 !== 0) {
+    throw (item as ObjectNode).malformed("a key has no value");
+  }
+  budget.spend(found.items.length);
+  return found;
+}
+
+/** A Scala object has the same name on both lines, though 2.13 sends a proxy for it. */
+export function classNameOf(node: ObjectNode): string {
+  if (node.descriptor.name !== SCALA_MODULE) return node.descriptor.name;
+  const target = node.get("moduleClass");
+  if (!(target instanceof ClassNode)) throw node.malformed("it names no class");
+  return target.descriptor.name;
+}
+
+/** A specialized tuple leaves `_1` null and keeps the value in a field such as `_1$mcI$sp`. */
+function tupleItems(node: ObjectNode, length: number): Item[] {
+  const items = Array.from({ length }, (_, i) => node.get(`_${i + 1}`));
+  if (!node.descriptor.name.endsWith("$sp")) return items;
+  const codes = node.descriptor.name.slice(-3 - length, -3);
+  return items.map((_, i) => node.get(`_${i + 1}$mc${codes[i]}$sp`));
+}
+
+function itemsOfArray({ items }: ArrayNode): ArrayLike<Item> {
+  return items instanceof Uint8Array ? new Int8Array(items.buffer, items.byteOffset, items.length) : items;
+}
+
+function arrayIn(node: ObjectNode, item: Item | undefined): readonly Item[] {
+  if (item instanceof ArrayNode && Array.isArray(item.items)) return item.items;
+  throw node.malformed("an array of its items is missing");
+}
+
+function isObjectOf(item: Item | undefined, className: string): item is ObjectNode {
+  return item instanceof ObjectNode && classNameOf(item) === className;
+}
+
+function generate(length: number, budget: Budget, itemAt: (index: number) => Item): Item[] {
+  budget.check(length);
+  return Array.from({ length }, (_, index) => itemAt(index));
+}
+
+const empty: Items = () => NOTHING;
+const written: Items = (node) => node.customObjects();
+const afterOrdering: Items = (node) => node.customObjects().slice(1);
+const beforeEndMarker: Items = (node) => node.customObjects().slice(0, -1);
+const beforeTwoNulls: Items = (node) => node.customObjects().slice(0, -2);
+
+function fields(...names: string[]): Items {
+  return (node) => names.map((name) => node.get(name));
+}
+
+function prefixOf(arrayField: string, sizeField: string): Items {
+  return (node) => arrayIn(node, node.get(arrayField)).slice(0, Math.max(0, node.int(sizeField)));
+}
+
+/** `Map1` to `Map4` and `Set1` to `Set4`. Scala 2.13 puts the class's name before some field names. */
+function numbered(size: number, ...stems: string[]): Items {
+  const names = Array.from({ length: size }, (_, i) => stems.map((stem) => `${stem}${i + 1}`)).flat();
+  return (node) => {
+    const prefix = `${node.descriptor.name.replaceAll(".", "$")}$$`;
+    return names.map((name) => node.get(node.find(name) === undefined ? prefix + name : name));
+  };
+}
+
+function range(inclusive: boolean): Items {
+  return (node, budget) => {
+    const [start, end, step] = [node.int("start"), node.int("end"), node.int("step")];
+    if (step === 0) throw node.malformed("its step is 0");
+    const steps = (end - start) / step;
+    const length = Math.max(0, inclusive ? Math.floor(steps) + 1 : Math.ceil(steps));
+    return generate(length, budget, (index) => start + index * step);
+  };
+}
+
+/** Scala 2.12's Vector: a tree of 32-slot arrays, where `displayN` is the level-N array around `focus`. */
+const vector: Items = (node, budget) => {
+  const [start, end, focus] = [node.int("startIndex"), node.int("endIndex"), node.int("focus")];
+  return generate(Math.max(0, end - start), budget, (offset) => {
+    const index = start + offset;
+    let level = Math.floor((31 - Math.clz32((index ^ focus) | 1)) / 5);
+    let item: Item | undefined = node.get(`display${level}`);
+    for (; level >= 0; level--) item = arrayIn(node, item)[(index >>> (5 * level)) & 31];
+    if (item === undefined) throw node.malformed("an array of its items is too short");
+    return item;
+  });
+};
+
+/** Scala 2.12's immutable Queue: one list for the front, and one, reversed, for the back. */
+const twoLists: Items = (node) => {
+  const itemsOf = (field: string): Item[] => node.object(field).customObjects().slice(0, -1);
+  return itemsOf("out").concat(itemsOf("in").reverse());
+};
+
+/** Scala 2.12's ListMap and ListSet: each node holds the last entry, and points at the rest. */
+function chain(...names: string[]): Items {
+  return (last, budget) => {
+    const entries: Item[][] = [];
+    for (let node = last; node.descriptor.name === last.descriptor.name; node = node.object("$outer")) {
+      budget.spend(1);
+      entries.push(names.map((name) => node.get(name)));
+    }
+    return entries.reverse().flat();
+  };
+}
+
+/** Scala 2.12's mutable Queue and MutableList. */
+const linkedCells: Items = (node, budget) => {
+  let cell = node.object("first0");
+  return generate(Math.max(0, node.int("len")), budget, () => {
+    const item = cell.get("elem");
+    cell = cell.object("next");
+    return item;
+  });
+};
+
+/** Nearly every Scala 2.13 collection: the factory that rebuilds it, then its items. */
+const rebuilt: Layout = (node) => {
+  const wrapper = node.object("factory");
+  const items = node.customObjects();
+  if (isObjectOf(items.at(-1), "scala.collection.generic.SerializeEnd$")) items.pop();
+  if (!wrapper.descriptor.name.endsWith("MapFactory$ToFactory")) {
+    const factory = wrapper.find("factory");
+    const name = classNameOf(factory instanceof ObjectNode ? factory : wrapper);
+    return { kind: name.endsWith("Set$") ? "set" : "list", items };
+  }
+  const pairs = items.flatMap((pair) => {
+    if (pair instanceof ObjectNode) return tupleItems(pair, 2);
+    throw node.malformed("an entry is not a pair");
+  });
+  return { kind: "map", items: pairs };
+};
+
+/** What `List.of`, `Set.of` and `Map.of` make. */
+const javaImmutable: Layout = (node) => {
+  const kind = ([undefined, "list", "set", "map", "list"] as const)[node.int("tag") & 0xff];
+  return kind && { kind, items: node.customObjects() };
+};
+
+function wraps(field: string): Layout {
+  return (node) => node.get(field);
+}
+
+const layouts = once(() => {
+  const table = new Map<string, Layout>();
+  const add = (prefix: string, names: string, layout: Layout): void => {
+    for (const name of names.split(" ")) table.set(prefix + name, layout);
+  };
+  const holding =
+    (kind: CollectionKind) =>
+    (items: Items): Layout =>
+    (node, budget) => ({ kind, items: items(node, budget) });
+  const [list, set, map] = [holding("list"), holding("set"), holding("map")];
+
+  table.set(SCALA_COLLECTION, rebuilt);
+  add(IMMUTABLE, "Nil$", list(empty));
+  add(IMMUTABLE, "List$SerializationProxy", list(beforeEndMarker));
+  add(IMMUTABLE, "Vector", list(vector));
+  add(IMMUTABLE, "Queue Queue$EmptyQueue$", list(twoLists));
+  add(IMMUTABLE, "Range Range$Exclusive", list(range(false)));
+  add(IMMUTABLE, "Range$Inclusive", list(range(true)));
+  add(IMMUTABLE, "Set$EmptySet$ ListSet$EmptyListSet$", set(empty));
+  add(IMMUTABLE, "HashSet$SerializationProxy", set(written));
+  add(IMMUTABLE, "TreeSet$TreeSetProxy", set(afterOrdering));
+  add(IMMUTABLE, "ListSet$Node", set(chain("elem")));
+  add(IMMUTABLE, "Map$EmptyMap$ ListMap$EmptyListMap$", map(empty));
+  add(IMMUTABLE, "HashMap$SerializationProxy", map(written));
+  add(IMMUTABLE, "TreeMap$TreeMapProxy", map(afterOrdering));
+  add(IMMUTABLE, "ListMap$Node", map(chain("key", "value")));
+  add(IMMUTABLE, "Map$WithDefault", wraps("underlying"));
+  for (const size of [1, 2, 3, 4]) {
+    add(IMMUTABLE, `Set$Set${size}`, set(numbered(size, "elem")));
+    add(IMMUTABLE, `Map$Map${size}`, map(numbered(size, "key", "value")));
+  }
+  for (const item of "Ref Boolean Byte Char Short Int Long Float Double Unit".split(" ")) {
+    add(IMMUTABLE, `ArraySeq$of${item}`, wraps("unsafeArray"));
+    add(MUTABLE, `ArraySeq$of${item} WrappedArray$of${item}`, wraps("array"));
+  }
+  add(MUTABLE, "ArraySeq", wraps("array"));
+  add(MUTABLE, "ArrayBuffer", list(prefixOf("array", "size0")));
+  add(MUTABLE, "ListBuffer", list(beforeEndMarker));
+  add(MUTABLE, "Queue MutableList", list(linkedCells));
+  add(MUTABLE, "HashSet LinkedHashSet", set(written));
+  add(MUTABLE, "HashMap LinkedHashMap", map(written));
+  add(MUTABLE, "Map$WithDefault", wraps("underlying"));
+
+  for (let length = 1; length <= LONGEST_TUPLE; length++) {
+    add(
+      "scala.Tuple",
+      `${length}`,
+      list((node) => tupleItems(node, length)),
+    );
+  }
+  for (const first of "IJDCZ") {
+    add(
+      "scala.Tuple1$mc",
+      `${first}$sp`,
+      list((node) => tupleItems(node, 1)),
+    );
+    for (const second of "IJDCZ")
+      add(
+        "scala.Tuple2$mc",
+        `${first}${second}$sp`,
+        list((node) => tupleItems(node, 2)),
+      );
+  }
+
+  add(
+    "java.util.",
+    "ArrayList LinkedList ArrayDeque PriorityQueue concurrent.CopyOnWriteArrayList",
+    list(written),
+  );
+  add("java.util.", "concurrent.ConcurrentLinkedQueue concurrent.LinkedBlockingQueue", list(beforeEndMarker));
+  add("java.util.", "Vector Stack", list(prefixOf("elementData", "elementCount")));
+  add("java.util.", "Arrays$ArrayList", wraps("a"));
+  add("java.util.", "HashSet LinkedHashSet", set(written));
+  add("java.util.", "TreeSet", set(afterOrdering));
+  add(
+    "java.util.",
+    "HashMap LinkedHashMap TreeMap IdentityHashMap EnumMap Hashtable Properties",
+    map(written),
+  );
+  add("java.util.", "concurrent.ConcurrentHashMap", map(beforeTwoNulls));
+  add("java.util.", "CollSer", javaImmutable);
+  add("java.util.Collections$", "EmptyList", list(empty));
+  add("java.util.Collections$", "EmptySet", set(empty));
+  add("java.util.Collections$", "EmptyMap", map(empty));
+  add("java.util.Collections$", "SingletonList", list(fields("element")));
+  add("java.util.Collections$", "SingletonSet", set(fields("element")));
+  add("java.util.Collections$", "SingletonMap", map(fields("k", "v")));
+  for (const view of ["java.util.Collections$Unmodifiable", "java.util.Collections$Synchronized"]) {
+    add(view, "Collection List Set SortedSet", wraps("c"));
+    add(view, "Map SortedMap", wraps("m"));
+  }
+  return table;
+});
