@@ -168,6 +168,18 @@ export class ByteWriter {
     if (this.bytes.length > KEPT_CAPACITY) this.#replace(INITIAL_CAPACITY);
   }
 
+  /** Trades memory with `other`, which moves a large message without copying it. Positions stay. */
+  swapBytes(other: ByteWriter): void {
+    const mine = this.bytes;
+    this.#adopt(other.bytes);
+    other.#adopt(mine);
+  }
+
+  #adopt(bytes: Buffer): void {
+    this.bytes = bytes.length > this.maxBytes ? bytes.subarray(0, this.maxBytes) : bytes;
+    this.view = viewOf(this.bytes);
+  }
+
   #grow(needed: number): void {
     if (needed > this.maxBytes) {
       throw new RpcError("LIMIT_EXCEEDED", `The message is larger than maxMessageBytes (${this.maxBytes})`);

@@ -15,7 +15,7 @@ export interface PeerIdentity {
 export interface StreamCipher {
   /** Called once per socket write. `plain` is reused afterwards, so the result may not share its memory. */
   encrypt(plain: Buffer): Buffer;
-  /** `data` is valid only during the call, and so need `plain` be. May throw an RpcError. */
+  /** What is emitted may be kept, so its memory must not be reused. May throw an RpcError. */
   decrypt(data: Buffer, emit: (plain: Buffer) => void): void;
   /** Every reason for closing passes through here, so that it can name a likely cause. */
   explain(reason: RpcError): RpcError;

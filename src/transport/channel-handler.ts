@@ -1,0 +1,233 @@
+import type { Socket } from "node:net";
+import { formatAddress } from "../common/address.js";
+import type { ByteReader } from "../common/bytes.js";
+import { messageOf, RpcError } from "../common/errors.js";
+import { FrameDecoder, type FrameSink } from "../wire/frame-decoder.js";
+import { FrameType, type Header, malformedFrame, readHeader, skipPayloadSize } from "../wire/frames.js";
+import type { TransportClient } from "./client.js";
+import type { TransportContext } from "./context.js";
+import type { ChannelListener } from "./frame-handler.js";
+import { FrameWriter, type WriterEvents } from "./frame-writer.js";
+import { BodyStream, type ReadControl } from "./incoming-body.js";
+import { type Link, lostConnection } from "./link.js";
+import { TransportRequestHandler } from "./request-handler.js";
+import { TransportResponseHandler } from "./response-handler.js";
+
+/** The idle rule looks this many times per timeout, so it fires at most a quarter late. */
+export const IDLE_CHECKS_PER_TIMEOUT = 4;
+
+/** Stands in until the handler's `open` has returned. */
+const NO_LISTENER: ChannelListener = { request() {}, oneWay() {}, drained() {}, closed() {} };
+
+/** @internal One per socket. Routes requests and responses, so that both ends can ask, and owns closing. */
+export class TransportChannelHandler implements FrameSink, WriterEvents, ReadControl {
+  readonly writer: FrameWriter;
+  readonly requests: TransportRequestHandler;
+  readonly responses = new TransportResponseHandler();
+  bytesRead = 0;
+  /** Set from when the connection starts to end or close. */
+  closeReason: RpcError | undefined;
+  readonly #link: Link;
+  readonly #socket: Socket;
+  readonly #context: TransportContext;
+  readonly #client: TransportClient;
+  readonly #decoder: FrameDecoder;
+  #listener = NO_LISTENER;
+  #incoming: BodyStream | undefined;
+  #isPaused = false;
+  #isClosed = false;
+  #trafficAtLastCheck = 0;
+  #quietChecks = 0;
+
+  constructor(link: Link, context: TransportContext, client: TransportClient) {
+    this.#link = link;
+    this.#socket = link.socket;
+    this.#context = context;
+    this.#client = client;
+    this.#decoder = new FrameDecoder(this, context.limits.maxFrameBytes);
+    this.writer = new FrameWriter(link.socket, link.cipher, context.limits.maxUnsentBytes, this);
+    this.requests = new TransportRequestHandler(context, client, this.writer);
+  }
+
+  get transfersInProgress(): number {
+    return this.requests.transfersInProgress + this.responses.outstandingTransfers + (this.#incoming ? 1 : 0);
+  }
+
+  start(): void {
+    const lost = (cause?: Error): void => this.close(this.closeReason ?? lostConnection(this.#link, cause));
+    const gone = (): void => lost();
+    this.#socket.on("error", lost).on("end", gone).on("close", gone);
+    this.#socket.on("data", (chunk: Buffer) => this.#read(chunk)).resume();
+    this.#context.add(this);
+    try {
+      this.#listener = this.#context.handler.open(this.#client);
+    } catch (error) {
+      this.#fail(error);
+    }
+    // It closed during `open`, when there was no listener to tell.
+    if (this.#isClosed) this.#listener.closed(this.closeReason as RpcError);
+  }
+
+  frame(type: number, frame: ByteReader): void {
+    if (type === FrameType.RpcRequest || type === FrameType.RpcResponse) {
+      if (frame.remaining < 12) throw malformedFrame(type, "it is shorter than its header");
+      const idHigh = frame.i32();
+      const idLow = frame.i32();
+      skipPayloadSize(frame);
+      if (type === FrameType.RpcRequest) this.#listener.request(idHigh, idLow, frame);
+      else this.responses.takeRpc(idHigh, idLow)?.onResponse(frame);
+    } else if (type === FrameType.OneWayMessage) {
+      if (frame.remaining < 4) throw malformedFrame(type, "it is shorter than its header");
+      skipPayloadSize(frame);
+      this.#listener.oneWay(frame);
+    } else {
+      this.#route(readHeader(type, frame), frame);
+    }
+  }
+
+  body(piece: Buffer, isLast: boolean): void {
+    const body = this.#incoming;
+    if (isLast) this.#incoming = undefined;
+    body?.receive(piece, isLast);
+  }
+
+  drained(): void {
+    try {
+      this.#listener.drained();
+    } catch (error) {
+      this.#fail(error);
+    }
+  }
+
+  pauseReading(): void {
+    this.#isPaused = true;
+    this.#socket.pause();
+  }
+
+  resumeReading(): void {
+    if (!this.#isPaused) return;
+    this.#isPaused = false;
+    this.#socket.resume();
+  }
+
+  /** Spark's idle rule. It compares byte counts, so that no message has to read a clock. */
+  checkIdle(): void {
+    const traffic = this.#traffic();
+    const isQuiet = traffic === this.#trafficAtLastCheck && this.#awaitsPeer();
+    this.#trafficAtLastCheck = traffic;
+    this.#quietChecks = isQuiet ? this.#quietChecks + 1 : 0;
+    if (this.#quietChecks < IDLE_CHECKS_PER_TIMEOUT) return;
+    // Timers run before reads, so after a stall of our own the answer may be waiting in the socket.
+    setImmediate(() => {
+      if (this.#traffic() !== traffic || !this.#awaitsPeer()) return;
+      const peer = formatAddress(this.#link.remoteAddress);
+      const limit = `connectionTimeoutMs (${this.#context.limits.connectionTimeoutMs})`;
+      const message = `The connection with ${peer} was quiet for ${limit} while requests were outstanding`;
+      this.close(this.closeReason ?? new RpcError("CONNECTION_IDLE", message));
+    });
+  }
+
+  /** Frames are still read until the peer closes its half. */
+  end(reason: RpcError): Promise<void> {
+    this.closeReason ??= reason;
+    this.writer.end();
+    return this.socketClosed();
+  }
+
+  close(reason: RpcError): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    const explained = this.#link.cipher?.explain(reason) ?? reason;
+    this.closeReason = explained;
+    this.#decoder.stop();
+    this.writer.close();
+    this.#socket.destroy();
+    this.#context.remove(this);
+    this.#incoming?.cutShort(explained);
+    this.#incoming = undefined;
+    this.responses.failAll(explained);
+    this.requests.connectionTerminated();
+    this.#listener.closed(explained);
+  }
+
+  socketClosed(): Promise<void> {
+    if (this.#socket.closed) return Promise.resolve();
+    return new Promise((resolve) => this.#socket.once("close", () => resolve()));
+  }
+
+  #read(chunk: Buffer): void {
+    this.bytesRead += chunk.length;
+    this.writer.hold();
+    try {
+      const cipher = this.#link.cipher;
+      if (cipher) cipher.decrypt(chunk, (plain) => this.#decoder.push(plain));
+      else this.#decoder.push(chunk);
+    } catch (error) {
+      // The frames before the bad one were handled, and their answers are ready.
+      this.writer.flush();
+      this.#fail(error);
+    }
+    this.writer.flush();
+  }
+
+  #route(header: Header, payload: ByteReader): void {
+    switch (header.type) {
+      case "ChunkFetchRequest":
+      case "StreamRequest":
+        this.requests.transfer(header);
+        break;
+      case "UploadStream":
+        void this.requests.upload(header, this.#expectBody(header.byteCount), this.#listener);
+        break;
+      case "MergedBlockMetaRequest":
+        void this.requests.mergedBlockMeta(header, this.#listener);
+        break;
+      case "RpcFailure":
+        this.responses.takeRpc(header.idHigh, header.idLow)?.onFailure(header.error);
+        break;
+      case "ChunkFetchSuccess":
+        this.responses.takeFetch(header)?.onResponse(payload);
+        break;
+      case "ChunkFetchFailure":
+        this.responses.takeFetch(header)?.onFailure(header.error);
+        break;
+      case "StreamResponse":
+        this.responses.takeStream(header.streamId).onStream(this.#expectBody(header.byteCount));
+        break;
+      case "StreamFailure":
+        this.responses.takeStream(header.streamId).onFailure(header.error);
+        break;
+      case "MergedBlockMetaSuccess":
+        this.responses.mergedBlockMeta(header, payload);
+        break;
+    }
+  }
+
+  #expectBody(byteCount: number): BodyStream {
+    const body = new BodyStream(byteCount, this);
+    if (byteCount > 0) this.#incoming = body;
+    this.#decoder.expectBody(byteCount);
+    return body;
+  }
+
+  #traffic(): number {
+    return this.bytesRead + this.writer.bytesQueued + this.writer.bytesSent;
+  }
+
+  /** While our own reader has paused the socket, its silence says nothing about the peer. */
+  #awaitsPeer(): boolean {
+    if (this.#isPaused) return false;
+    const owed = this.responses.rpcs.size + this.responses.outstandingTransfers;
+    return (
+      owed > 0 || this.#incoming !== undefined || this.#decoder.isMidFrame || this.closeReason !== undefined
+    );
+  }
+
+  #fail(cause: unknown): void {
+    if (cause instanceof RpcError) this.close(cause);
+    else
+      this.close(
+        new RpcError("PROTOCOL_ERROR", `A frame could not be handled: ${messageOf(cause)}`, { cause }),
+      );
+  }
+}

@@ -1,0 +1,323 @@
+import type { Socket } from "node:net";
+import { formatAddress, type RpcAddress } from "../common/address.js";
+import type { ByteWriter } from "../common/bytes.js";
+import { messageOf, RpcError, type RpcErrorCode, withDelivery } from "../common/errors.js";
+import { checkOption, rules } from "../common/options.js";
+import { printable, quote } from "../common/text.js";
+import { FrameType, type RequestId } from "../wire/frames.js";
+import type { PeerIdentity } from "./authenticator.js";
+import { aborted, type CallOptions, call, onAbort } from "./call.js";
+import { TransportChannelHandler } from "./channel-handler.js";
+import type { TransportContext } from "./context.js";
+import type { RpcResponseCallback } from "./frame-handler.js";
+import { asPayload } from "./frame-writer.js";
+import type { IncomingBody } from "./incoming-body.js";
+import type { Link } from "./link.js";
+import { ManagedBuffer, releaseQuietly } from "./managed-buffer.js";
+import { bytesRule, int32Rule, type Limits } from "./options.js";
+import { highHalf } from "./pending-table.js";
+import { MAX_STREAM_ID_LENGTH } from "./request-handler.js";
+import { checkFitsFrame, type MergedBlockMeta, type MergedBlockMetaRequest } from "./rpc-handler.js";
+
+type Reject = (error: unknown) => void;
+
+/** `send` asks its caller to slow down from here. */
+const HIGH_WATER_BYTES = 1024 * 1024;
+const NOT_FOUND = /^(Stream|Chunk) '.*' was not found\.$/s;
+
+const chunkStreamIdRule = rules.rule(
+  "a bigint of 64 bits",
+  (value) => typeof value === "bigint" && BigInt.asIntN(64, value) === value,
+);
+const streamIdRule = rules.rule(
+  `well-formed text of at most ${MAX_STREAM_ID_LENGTH} characters`,
+  (value) => typeof value === "string" && value.length <= MAX_STREAM_ID_LENGTH && !/\p{Cs}/u.test(value),
+);
+
+/** One end of a connection. Both ends have one, and either may send requests. */
+export class TransportClient {
+  /** The address that was dialled, or the one that an accepted socket came from. */
+  readonly remoteAddress: RpcAddress;
+  /** Who the peer proved to be, if TLS or authentication proved anything. */
+  readonly identity: PeerIdentity | undefined;
+  readonly #socket: Socket;
+  readonly #limits: Limits;
+  readonly #channel: TransportChannelHandler;
+  /** Uploads go one after another, so that only one file is open. */
+  #lastUpload: Promise<void> | undefined;
+  #drainWaiters: (() => void)[] | undefined;
+
+  private constructor(link: Link, context: TransportContext) {
+    this.remoteAddress = link.remoteAddress;
+    this.identity = link.identity;
+    this.#socket = link.socket;
+    this.#limits = context.limits;
+    this.#channel = new TransportChannelHandler(link, context, this);
+  }
+
+  /** @internal */
+  static start(link: Link, context: TransportContext): TransportClient {
+    const client = new TransportClient(link, context);
+    client.#channel.start();
+    return client;
+  }
+
+  get isOpen(): boolean {
+    return this.#channel.closeReason === undefined;
+  }
+
+  get bytesRead(): number {
+    return this.#channel.bytesRead;
+  }
+
+  /** Counts a frame from when it is queued. */
+  get bytesWritten(): number {
+    return this.#channel.writer.bytesQueued;
+  }
+
+  /** Sends a request and waits for its reply. The peer's failure is a REQUEST_FAILED. */
+  sendRpc(body: Uint8Array, options?: CallOptions): Promise<Buffer> {
+    return call("The request", options, (resolve, reject) => {
+      this.#checkSendable("body", body);
+      const id = this.writeRpc(asPayload(body), this.#callback("REQUEST_FAILED", resolve, reject));
+      return () => this.removeRpc(id);
+    });
+  }
+
+  /** Sends a message that has no reply. False means: wait for `drained()`. Throws once closed. */
+  send(body: Uint8Array): boolean {
+    this.#checkSendable("body", body);
+    this.writeOneWay(asPayload(body));
+    return this.unsentBytes < HIGH_WATER_BYTES;
+  }
+
+  /** Resolves when all that was sent has left this process, or the connection has closed. */
+  async drained(): Promise<void> {
+    if (this.unsentBytes === 0) return;
+    this.wantDrain();
+    this.#drainWaiters ??= [];
+    await new Promise<void>((resolve) => this.#drainWaiters?.push(resolve));
+  }
+
+  /** Fetches one chunk into memory. It must fit in `maxFrameBytes`. */
+  fetchChunk(streamId: bigint, chunkIndex: number, options?: CallOptions): Promise<Buffer> {
+    return call("The chunk fetch", options, (resolve, reject) => {
+      checkOption("streamId", streamId, chunkStreamIdRule);
+      checkOption("chunkIndex", chunkIndex, int32Rule);
+      this.#checkOpen();
+      const chunk = { streamId, chunkIndex };
+      const callback = this.#callback("STREAM_FAILED", resolve, reject);
+      this.#channel.responses.addFetch(chunk, callback);
+      this.#channel.writer.frame({ type: "ChunkFetchRequest", ...chunk });
+      return () => this.#channel.responses.takeFetch(chunk, callback);
+    });
+  }
+
+  /**
+   * Opens a stream of any size. Whatever else the peer sends waits behind it, so read it or destroy it.
+   * `timeoutMs` covers the opening, and `signal` the reading too.
+   */
+  stream(streamId: string, options?: CallOptions): Promise<IncomingBody> {
+    return call("The stream", options, (resolve, reject) => {
+      checkOption("streamId", streamId, streamIdRule);
+      this.#checkOpen();
+      const signal = options?.signal;
+      let isWanted = true;
+      this.#channel.responses.addStream({
+        ...this.#callback("STREAM_FAILED", () => {}, reject),
+        streamId,
+        onStream(body) {
+          if (!isWanted) return void body.destroy();
+          if (signal) {
+            const abort = (): void =>
+              void body.destroy(aborted(`Stream ${quote(streamId)}`, signal, "handled"));
+            body.once("close", onAbort(signal, abort));
+          }
+          resolve(body);
+        },
+      });
+      this.#channel.writer.frame({ type: "StreamRequest", streamId });
+      // The callback keeps its place, because streams are answered in order.
+      return () => {
+        isWanted = false;
+      };
+    });
+  }
+
+  /** Sends a body of any size, and waits for the reply. The body is not copied, and is released. */
+  async uploadStream(
+    meta: Uint8Array,
+    body: ManagedBuffer | Uint8Array,
+    options?: CallOptions,
+  ): Promise<Buffer> {
+    const buffer = body instanceof ManagedBuffer ? body : ManagedBuffer.fromBytes(body);
+    let sent: Promise<void> | undefined;
+    try {
+      return await call("The upload", options, (resolve, reject) => {
+        this.#checkSendable("meta", meta);
+        const id = this.#channel.responses.rpcs.add(this.#callback("REQUEST_FAILED", resolve, reject));
+        const header = { type: "UploadStream", ...halvesOf(id), meta: Buffer.from(meta) } as const;
+        let isWanted = true;
+        const upload = async (): Promise<void> => {
+          if (!isWanted || !this.isOpen) return;
+          await buffer.open(async (bytes) => {
+            await this.#channel.writer.transfer({ ...header, byteCount: bytes.size }, bytes);
+          });
+        };
+        sent = Promise.resolve(this.#lastUpload)
+          .then(upload)
+          .catch((cause) => {
+            this.removeRpc(id);
+            reject(
+              new RpcError("STREAM_FAILED", `The upload cannot be read: ${messageOf(cause)}`, { cause }),
+            );
+          });
+        this.#lastUpload = sent;
+        return () => {
+          isWanted = false;
+          this.removeRpc(id);
+        };
+      });
+    } finally {
+      void Promise.resolve(sent).then(() => releaseQuietly(buffer));
+    }
+  }
+
+  fetchMergedBlockMeta(request: MergedBlockMetaRequest, options?: CallOptions): Promise<MergedBlockMeta> {
+    return call("The request", options, (resolve, reject) => {
+      const { appId, shuffleId, shuffleMergeId, reduceId } = request;
+      const numbers = { shuffleId, shuffleMergeId, reduceId };
+      checkOption("appId", appId, rules.string);
+      for (const [name, value] of Object.entries(numbers)) checkOption(name, value, int32Rule);
+      this.#checkOpen();
+      const wrongKind = (): void =>
+        reject(
+          new RpcError("PROTOCOL_ERROR", "The answer was not merged block metadata", { delivery: "unknown" }),
+        );
+      const callback = { ...this.#callback("REQUEST_FAILED", wrongKind, reject), onMergedBlockMeta: resolve };
+      const id = this.#channel.responses.rpcs.add(callback);
+      this.#channel.writer.frame({ type: "MergedBlockMetaRequest", ...halvesOf(id), appId, ...numbers });
+      return () => this.removeRpc(id);
+    });
+  }
+
+  /** Closes at once. Outstanding calls fail with `reason`, and what is unsent is dropped. */
+  close(reason?: RpcError): void {
+    const peer = formatAddress(this.remoteAddress);
+    this.#channel.close(
+      reason ?? new RpcError("CONNECTION_CLOSED", `The connection with ${peer} was closed here`),
+    );
+  }
+
+  /** @internal Returns the request's id. Like the other writes, it may take a large body's memory. */
+  writeRpc(body: ByteWriter, callback: RpcResponseCallback): number {
+    const channel = this.#channel;
+    const id = channel.responses.rpcs.add(callback);
+    if (channel.closeReason === undefined)
+      channel.writer.rpc(FrameType.RpcRequest, highHalf(id), id | 0, body);
+    else this.#failSoon(id, channel.closeReason);
+    return id;
+  }
+
+  /** @internal */
+  removeRpc(id: number): void {
+    this.#channel.responses.rpcs.take(id);
+  }
+
+  /** @internal */
+  writeOneWay(body: ByteWriter): void {
+    this.#channel.writer.oneWay(body);
+  }
+
+  /** @internal */
+  writeResponse(idHigh: number, idLow: number, body: ByteWriter): void {
+    this.#channel.writer.rpc(FrameType.RpcResponse, idHigh, idLow, body);
+  }
+
+  /** @internal */
+  writeFailure(idHigh: number, idLow: number, text: string): void {
+    this.#channel.writer.frame({ type: "RpcFailure", idHigh, idLow, error: text });
+  }
+
+  /** @internal */
+  get unsentBytes(): number {
+    return this.#channel.writer.unsentBytes;
+  }
+
+  /** @internal */
+  get outstandingRpcs(): number {
+    return this.#channel.responses.rpcs.size;
+  }
+
+  /** @internal Chunks and streams that were sent in full. */
+  get streamsServed(): number {
+    return this.#channel.requests.streamsServed;
+  }
+
+  /** @internal Chunks and streams that are being served, awaited or received. */
+  get transfersInProgress(): number {
+    return this.#channel.transfersInProgress;
+  }
+
+  /** @internal Set once `isOpen` is false. */
+  get closeReason(): RpcError | undefined {
+    return this.#channel.closeReason;
+  }
+
+  /** @internal Asks for one call of the listener's `drained`. */
+  wantDrain(): void {
+    this.#channel.writer.wantDrain();
+  }
+
+  /** @internal */
+  wakeDrainWaiters(): void {
+    for (const wake of this.#drainWaiters?.splice(0) ?? []) wake();
+  }
+
+  /** @internal Sends what is queued, then FIN, and resolves when the socket has closed. */
+  end(reason: RpcError): Promise<void> {
+    return this.#channel.end(reason);
+  }
+
+  /** @internal */
+  ref(): void {
+    this.#socket.ref();
+  }
+
+  /** @internal */
+  unref(): void {
+    this.#socket.unref();
+  }
+
+  #failSoon(id: number, reason: RpcError): void {
+    process.nextTick(() => this.#channel.responses.rpcs.take(id)?.onClosed(reason));
+  }
+
+  #checkOpen(): void {
+    const reason = this.#channel.closeReason;
+    if (reason) throw withDelivery(reason, "not-handled");
+  }
+
+  #checkSendable(name: string, bytes: Uint8Array): void {
+    checkOption(name, bytes, bytesRule);
+    checkFitsFrame(bytes, this.#limits);
+    this.#checkOpen();
+  }
+
+  #callback(failureCode: RpcErrorCode, resolve: (body: Buffer) => void, reject: Reject): RpcResponseCallback {
+    return {
+      onResponse: (body) => resolve(body.copy(body.remaining)),
+      onFailure: (text) => {
+        const code =
+          failureCode === "STREAM_FAILED" && NOT_FOUND.test(text) ? "STREAM_NOT_FOUND" : failureCode;
+        const message = `${formatAddress(this.remoteAddress)} answered: ${printable(text)}`;
+        reject(new RpcError(code, message, { delivery: "unknown" }));
+      },
+      onClosed: (reason) => reject(withDelivery(reason, "unknown")),
+    };
+  }
+}
+
+function halvesOf(id: number): RequestId {
+  return { idHigh: highHalf(id), idLow: id | 0 };
+}

@@ -1,0 +1,262 @@
+import type { Socket } from "node:net";
+import { ByteWriter } from "../common/bytes.js";
+import { messageOf, RpcError } from "../common/errors.js";
+import { Queue } from "../common/queue.js";
+import { type Header, writeHeader, writeOneWayHeader, writeRpcHeader } from "../wire/frames.js";
+import { WriterPool } from "../wire/writer-pool.js";
+import type { StreamCipher } from "./authenticator.js";
+import type { OutgoingBody } from "./managed-buffer.js";
+
+/** Neither is ever called from inside a write. */
+export interface WriterEvents {
+  drained(): void;
+  close(reason: RpcError): void;
+}
+
+/** Writing before the turn ends lets the peer start on one batch while we make the next. */
+const BATCH_FRAMES = 64;
+const BATCH_BYTES = 64 * 1024;
+/** From this size a payload's memory is taken rather than copied. */
+const LARGE_PAYLOAD_BYTES = 128 * 1024;
+
+const slabs = new WriterPool(16 * 1024, 4 * 1024 * 1024);
+const largePayloads = new WriterPool(LARGE_PAYLOAD_BYTES, 16 * 1024 * 1024);
+
+/** Bytes that wait behind a body, or a body that waits for its turn. */
+type Waiting = { readonly bytes: ByteWriter; readonly pool: WriterPool } | (() => void);
+
+/**
+ * The sending half of a connection. Frames gather in a borrowed slab and leave in one socket write.
+ * A body has the socket to itself while it is sent, and all else waits behind it in order.
+ */
+export class FrameWriter {
+  /** Counts a frame from when it is queued. */
+  bytesQueued = 0;
+  /** Counts what the operating system has taken. */
+  bytesSent = 0;
+  readonly #socket: Socket;
+  readonly #cipher: StreamCipher | undefined;
+  readonly #maxUnsentBytes: number;
+  readonly #events: WriterEvents;
+  #state: "open" | "ending" | "closed" = "open";
+  #slab: ByteWriter | undefined;
+  #framesInSlab = 0;
+  #writesInFlight = 0;
+  #flushIsScheduled = false;
+  #isHeld = false;
+  #wantsDrain = false;
+  /** Exists only while a body is being sent. */
+  #waiting: Queue<Waiting> | undefined;
+
+  constructor(
+    socket: Socket,
+    cipher: StreamCipher | undefined,
+    maxUnsentBytes: number,
+    events: WriterEvents,
+  ) {
+    this.#socket = socket;
+    this.#cipher = cipher;
+    this.#maxUnsentBytes = maxUnsentBytes;
+    this.#events = events;
+  }
+
+  get unsentBytes(): number {
+    return this.#state === "closed" ? 0 : this.bytesQueued - this.bytesSent;
+  }
+
+  rpc(type: number, idHigh: number, idLow: number, payload: ByteWriter): void {
+    const slab = this.#slabForFrame();
+    if (slab === undefined) return;
+    const start = slab.position;
+    writeRpcHeader(slab, type, idHigh, idLow, payload.position);
+    this.#finishFrame(slab, start, payload);
+  }
+
+  oneWay(payload: ByteWriter): void {
+    const slab = this.#slabForFrame();
+    if (slab === undefined) return;
+    const start = slab.position;
+    writeOneWayHeader(slab, payload.position);
+    this.#finishFrame(slab, start, payload);
+  }
+
+  frame(header: Header, payload?: ByteWriter): void {
+    const slab = this.#slabForFrame();
+    if (slab === undefined) return;
+    const start = slab.position;
+    writeHeader(slab, header, payload?.position);
+    this.#finishFrame(slab, start, payload);
+  }
+
+  /**
+   * Sends a header and a body at the pace of the socket, and says whether all of it went. A body that
+   * fails part way closes the connection: the peer was promised its size and cannot be told otherwise.
+   */
+  async transfer(header: Header, body: OutgoingBody): Promise<boolean> {
+    if (this.#state !== "open") return false;
+    this.#seal();
+    const waiting = this.#waiting;
+    if (waiting) await new Promise<void>((start) => waiting.push(start));
+    else this.#waiting = new Queue();
+    try {
+      const head = new ByteWriter(64);
+      writeHeader(head, header, "byteCount" in header ? 0 : body.size);
+      if (!(await this.#sendPiece(head.toBuffer()))) return false;
+      for await (const piece of body.pieces) if (!(await this.#sendPiece(piece))) return false;
+      return true;
+    } catch (cause) {
+      this.#events.close(new RpcError("STREAM_FAILED", `A transfer failed: ${messageOf(cause)}`, { cause }));
+      return false;
+    } finally {
+      this.#releaseWaiting();
+    }
+  }
+
+  /** Promises a call of `flush` in this turn, so that none need be scheduled. */
+  hold(): void {
+    this.#isHeld = true;
+  }
+
+  flush(): void {
+    this.#isHeld = false;
+    this.#flushIfSocketIsFree();
+  }
+
+  wantDrain(): void {
+    if (this.#wantsDrain) return;
+    this.#wantsDrain = true;
+    if (this.unsentBytes === 0) setImmediate(() => this.#reportDrain());
+  }
+
+  /** Sends what is queued, then FIN. */
+  end(): void {
+    if (this.#state !== "open") return;
+    this.#state = "ending";
+    this.#seal();
+    if (!this.#waiting) this.#socket.end();
+  }
+
+  /** Drops what is queued. A body in progress stops when its write is cancelled. */
+  close(): void {
+    this.#state = "closed";
+    if (this.#slab) slabs.give(this.#slab);
+    this.#slab = undefined;
+  }
+
+  #slabForFrame(): ByteWriter | undefined {
+    if (this.#state !== "open") return undefined;
+    if (this.bytesQueued - this.bytesSent > this.#maxUnsentBytes) return this.#overflow();
+    this.#slab ??= slabs.take();
+    return this.#slab;
+  }
+
+  #overflow(): undefined {
+    this.close();
+    const message = `The peer is not reading: more than maxUnsentBytes (${this.#maxUnsentBytes}) wait for it`;
+    process.nextTick(() => this.#events.close(new RpcError("OVERLOADED", message)));
+  }
+
+  #finishFrame(slab: ByteWriter, start: number, payload: ByteWriter | undefined): void {
+    if (payload !== undefined && payload.position >= LARGE_PAYLOAD_BYTES) {
+      this.bytesQueued += slab.position - start + payload.position;
+      this.#takeLargePayload(payload);
+      return;
+    }
+    if (payload !== undefined) slab.range(payload, 0, payload.position);
+    this.bytesQueued += slab.position - start;
+    if (slab.position >= BATCH_BYTES) this.#seal();
+    else if (++this.#framesInSlab >= BATCH_FRAMES) this.#flushIfSocketIsFree();
+    else if (!this.#isHeld && !this.#flushIsScheduled) this.#scheduleFlush();
+  }
+
+  #takeLargePayload(payload: ByteWriter): void {
+    const taken = largePayloads.take();
+    taken.swapBytes(payload);
+    taken.position = payload.position;
+    this.#socket.cork();
+    this.#seal();
+    this.#send(taken, largePayloads);
+    this.#socket.uncork();
+  }
+
+  #scheduleFlush(): void {
+    this.#flushIsScheduled = true;
+    setImmediate(() => {
+      this.#flushIsScheduled = false;
+      this.#flushIfSocketIsFree();
+    });
+  }
+
+  /** Behind a busy socket the slab goes on filling, or each small frame would hold a slab of its own. */
+  #flushIfSocketIsFree(): void {
+    const isBusy = this.#writesInFlight > 0 && this.#socket.writableLength > 0;
+    if (!isBusy && this.#waiting === undefined) this.#seal();
+  }
+
+  #seal(): void {
+    const slab = this.#slab;
+    if (slab === undefined) return;
+    this.#slab = undefined;
+    this.#framesInSlab = 0;
+    this.#send(slab, slabs);
+  }
+
+  #send(bytes: ByteWriter, pool: WriterPool): void {
+    if (this.#waiting) this.#waiting.push({ bytes, pool });
+    else this.#writeBorrowed(bytes, pool);
+  }
+
+  #writeBorrowed(bytes: ByteWriter, pool: WriterPool): void {
+    if (this.#state !== "closed")
+      this.#write(bytes.bytes.subarray(0, bytes.position), () => pool.give(bytes));
+  }
+
+  #sendPiece(piece: Buffer): Promise<boolean> | boolean {
+    if (this.#state === "closed") return false;
+    this.bytesQueued += piece.length;
+    return new Promise((resolve) => this.#write(piece, resolve));
+  }
+
+  #write(bytes: Buffer, done: (wasSent: boolean) => void): void {
+    this.#writesInFlight++;
+    this.#socket.write(this.#cipher ? this.#cipher.encrypt(bytes) : bytes, (error) => {
+      this.#writesInFlight--;
+      const wasSent = !error && this.#state !== "closed";
+      done(wasSent);
+      if (!wasSent) return;
+      this.bytesSent += bytes.length;
+      this.#flushIfSocketIsFree();
+      this.#reportDrain();
+    });
+  }
+
+  /** After a body: writes what waited behind it, up to the next body. */
+  #releaseWaiting(): void {
+    for (let next = this.#waiting?.shift(); next; next = this.#waiting?.shift()) {
+      if (typeof next === "function") {
+        next();
+        return;
+      }
+      this.#writeBorrowed(next.bytes, next.pool);
+    }
+    this.#waiting = undefined;
+    this.#seal();
+    if (this.#state === "ending") this.#socket.end();
+  }
+
+  #reportDrain(): void {
+    if (!this.#wantsDrain || this.unsentBytes > 0 || this.#state === "closed") return;
+    this.#wantsDrain = false;
+    this.#events.drained();
+  }
+}
+
+let staging: ByteWriter | undefined;
+
+/** `bytes` as a payload, to be written at once: the next call reuses it. */
+export function asPayload(bytes: Uint8Array): ByteWriter {
+  staging ??= new ByteWriter();
+  staging.reset();
+  staging.raw(bytes);
+  return staging;
+}

@@ -1,0 +1,63 @@
+import { Readable } from "node:stream";
+import { RpcError } from "../common/errors.js";
+
+/** The bytes of a stream or an upload. It ends after exactly `byteCount` of them, or fails. */
+export type IncomingBody = Readable & { readonly byteCount: number };
+
+/** @internal */
+export interface ReadControl {
+  pauseReading(): void;
+  resumeReading(): void;
+}
+
+const BUFFERED_BYTES = 1024 * 1024;
+
+/**
+ * @internal While its reader lags, the socket is paused. If its reader destroys it, the rest is
+ * read and dropped, since the next frame lies behind it.
+ */
+export class BodyStream extends Readable {
+  readonly byteCount: number;
+  /** Undefined once the socket has moved on to other frames. */
+  #socket: ReadControl | undefined;
+  #received = 0;
+
+  constructor(byteCount: number, socket: ReadControl) {
+    super({ highWaterMark: BUFFERED_BYTES });
+    this.byteCount = byteCount;
+    // A peer must not be able to crash a process that has yet to start reading.
+    this.on("error", () => {});
+    if (byteCount === 0) this.push(null);
+    else this.#socket = socket;
+  }
+
+  receive(piece: Buffer, isLast: boolean): void {
+    this.#received += piece.length;
+    const hasRoom = this.destroyed || this.push(piece);
+    if (isLast) {
+      this.#letGoOfSocket();
+      if (!this.destroyed) this.push(null);
+    } else if (!hasRoom) {
+      this.#socket?.pauseReading();
+    }
+  }
+
+  cutShort(reason: RpcError): void {
+    const message = `The transfer was cut after ${this.#received} of ${this.byteCount} bytes. ${reason.message}`;
+    this.destroy(new RpcError("STREAM_FAILED", message, { delivery: "handled", cause: reason }));
+  }
+
+  override _read(): void {
+    this.#socket?.resumeReading();
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    this.#letGoOfSocket();
+    done(error);
+  }
+
+  #letGoOfSocket(): void {
+    this.#socket?.resumeReading();
+    this.#socket = undefined;
+  }
+}

@@ -1,0 +1,161 @@
+import { messageOf, RpcError } from "../common/errors.js";
+import { Queue } from "../common/queue.js";
+import {
+  FrameType,
+  type Header,
+  LONGEST_FRAME_BYTES,
+  type RequestId,
+  RPC_HEADER_BYTES,
+} from "../wire/frames.js";
+import type { TransportClient } from "./client.js";
+import type { TransportContext } from "./context.js";
+import type { ChannelListener } from "./frame-handler.js";
+import { asPayload, type FrameWriter } from "./frame-writer.js";
+import type { BodyStream } from "./incoming-body.js";
+import { ManagedBuffer, type OutgoingBody, releaseQuietly } from "./managed-buffer.js";
+
+type TransferRequest = Header<"ChunkFetchRequest" | "StreamRequest">;
+
+/** A queued request holds its stream id, so the queue's bound needs this one. */
+export const MAX_STREAM_ID_LENGTH = 4096;
+
+/** @internal Serves one connection's chunks, streams, uploads and merged block metadata. */
+export class TransportRequestHandler {
+  streamsServed = 0;
+  readonly #context: TransportContext;
+  readonly #client: TransportClient;
+  readonly #writer: FrameWriter;
+  /** Served one at a time: streams must be answered in order, and only one file is then open. */
+  readonly #transfers = new Queue<TransferRequest>();
+  #uploads = 0;
+
+  constructor(context: TransportContext, client: TransportClient, writer: FrameWriter) {
+    this.#context = context;
+    this.#client = client;
+    this.#writer = writer;
+  }
+
+  get transfersInProgress(): number {
+    return this.#transfers.length;
+  }
+
+  /** Past a limit this throws, which closes the connection unanswered, as Spark does. */
+  transfer(request: TransferRequest): void {
+    const { limits, chunksBeingTransferred } = this.#context;
+    if (request.type === "StreamRequest" && request.streamId.length > MAX_STREAM_ID_LENGTH) {
+      throw new RpcError("LIMIT_EXCEEDED", `A stream id is longer than ${MAX_STREAM_ID_LENGTH} characters`);
+    }
+    if (chunksBeingTransferred >= limits.maxChunksBeingTransferred) {
+      throw overloaded("maxChunksBeingTransferred", limits.maxChunksBeingTransferred);
+    }
+    if (this.#transfers.length >= limits.maxQueuedTransfers) {
+      throw overloaded("maxQueuedTransfers", limits.maxQueuedTransfers);
+    }
+    this.#context.chunksBeingTransferred++;
+    this.#transfers.push(request);
+    if (this.#transfers.length === 1) void this.#serveQueue();
+  }
+
+  async upload(request: Header<"UploadStream">, body: BodyStream, listener: ChannelListener): Promise<void> {
+    const { maxUploadsInProgress } = this.#context.limits;
+    const hasRoom = this.#uploads < maxUploadsInProgress;
+    if (hasRoom) this.#uploads++;
+    try {
+      if (!listener.upload) throw new Error("This peer does not accept uploads");
+      if (!hasRoom) throw overloaded("maxUploadsInProgress", maxUploadsInProgress);
+      const reply = await listener.upload(Buffer.from(request.meta), body);
+      this.#writer.rpc(FrameType.RpcResponse, request.idHigh, request.idLow, asPayload(reply));
+    } catch (error) {
+      this.#fail(request, error);
+    } finally {
+      if (hasRoom) this.#uploads--;
+      body.destroy();
+    }
+  }
+
+  async mergedBlockMeta(request: Header<"MergedBlockMetaRequest">, listener: ChannelListener): Promise<void> {
+    const { type: _, idHigh, idLow, ...block } = request;
+    try {
+      if (!listener.mergedBlockMeta) throw new Error("This peer does not serve merged block metadata");
+      const { numChunks, chunkBitmaps } = await listener.mergedBlockMeta(block);
+      this.#writer.frame(
+        { type: "MergedBlockMetaSuccess", idHigh, idLow, numChunks },
+        asPayload(chunkBitmaps),
+      );
+    } catch (error) {
+      this.#fail(request, error);
+    }
+  }
+
+  connectionTerminated(): void {
+    this.#context.chunksBeingTransferred -= this.#transfers.takeAll().length;
+    try {
+      this.#context.handler.streamManager?.connectionTerminated?.(this.#client);
+    } catch {
+      // The rest of the connection must still be taken down.
+    }
+  }
+
+  #fail({ idHigh, idLow }: RequestId, error: unknown): void {
+    this.#writer.frame({ type: "RpcFailure", idHigh, idLow, error: messageOf(error) });
+  }
+
+  async #serveQueue(): Promise<void> {
+    for (let request = this.#transfers.peek(); request; request = this.#transfers.peek()) {
+      await this.#serve(request);
+      if (this.#transfers.shift()) this.#context.chunksBeingTransferred--;
+    }
+  }
+
+  async #serve(request: TransferRequest): Promise<void> {
+    let buffer: ManagedBuffer | undefined;
+    let isAnswered = false;
+    try {
+      buffer = await this.#find(request);
+      await buffer.open(async (body) => {
+        const header = successFor(request, body);
+        isAnswered = true;
+        if (await this.#writer.transfer(header, body)) this.streamsServed++;
+      });
+    } catch (error) {
+      if (!isAnswered) this.#writer.frame(failureFor(request, error));
+    }
+    if (buffer) void releaseQuietly(buffer);
+  }
+
+  async #find(request: TransferRequest): Promise<ManagedBuffer> {
+    const manager = this.#context.handler.streamManager;
+    const found = await (request.type === "StreamRequest"
+      ? manager?.openStream?.(request.streamId, this.#client)
+      : manager?.getChunk?.(request.streamId, request.chunkIndex, this.#client));
+    if (found instanceof ManagedBuffer) return found;
+    if (found === undefined) throw new RpcError("STREAM_NOT_FOUND", "Not found");
+    throw new Error("The stream manager returned something other than a ManagedBuffer");
+  }
+}
+
+/** @internal */
+export function overloaded(option: string, limit: number): RpcError {
+  return new RpcError("OVERLOADED", `Refused, and safe to retry: ${option} (${limit}) was reached`);
+}
+
+function successFor(request: TransferRequest, { size }: OutgoingBody): Header {
+  if (request.type === "StreamRequest") return { ...request, type: "StreamResponse", byteCount: size };
+  if (size > LONGEST_FRAME_BYTES - RPC_HEADER_BYTES) {
+    throw new Error(`A chunk of ${size} bytes does not fit in a frame. Read it as a stream`);
+  }
+  return { ...request, type: "ChunkFetchSuccess" };
+}
+
+function failureFor(request: TransferRequest, thrown: unknown): Header {
+  const { code, syscall } = (thrown ?? {}) as NodeJS.ErrnoException;
+  const isMissing = code === "STREAM_NOT_FOUND" || code === "ENOENT" || code === "ENOTDIR";
+  // The message of a system error holds a local path, which is not the peer's business.
+  const problem = syscall ? `The file could not be read (${code})` : messageOf(thrown);
+  if (request.type === "StreamRequest") {
+    const error = isMissing ? `Stream '${request.streamId}' was not found.` : problem;
+    return { ...request, type: "StreamFailure", error };
+  }
+  const error = isMissing ? `Chunk '${request.streamId}_${request.chunkIndex}' was not found.` : problem;
+  return { ...request, type: "ChunkFetchFailure", error };
+}

@@ -1,0 +1,175 @@
+import type { ByteReader } from "../common/bytes.js";
+import { messageOf, RpcError } from "../common/errors.js";
+import { checkOption, rules } from "../common/options.js";
+import { RPC_HEADER_BYTES } from "../wire/frames.js";
+import type { TransportClient } from "./client.js";
+import type { ChannelListener, FrameHandler } from "./frame-handler.js";
+import { asPayload } from "./frame-writer.js";
+import type { IncomingBody } from "./incoming-body.js";
+import { bytesRule, int32Rule, type Limits } from "./options.js";
+import { overloaded } from "./request-handler.js";
+import type { StreamManager } from "./stream-manager.js";
+
+/** Names one merged block of a push-based shuffle. */
+export interface MergedBlockMetaRequest {
+  readonly appId: string;
+  readonly shuffleId: number;
+  readonly shuffleMergeId: number;
+  readonly reduceId: number;
+}
+
+export interface MergedBlockMeta {
+  readonly numChunks: number;
+  /** One serialized bitmap of map indexes per chunk. */
+  readonly chunkBitmaps: Uint8Array;
+}
+
+/**
+ * Serves what a peer sends, on either end of a connection. A request whose method is missing, throws
+ * or rejects gets a failure with the error's message, and the connection lives on.
+ */
+export interface RpcHandler {
+  /** Returns the reply. The next message does not wait for a promise. */
+  receive?(client: TransportClient, message: Buffer): Uint8Array | Promise<Uint8Array>;
+  /** Default: `receive`, with its reply dropped. */
+  receiveOneWay?(client: TransportClient, message: Buffer): unknown;
+  /** Reads an upload and returns the reply. What is unread by then is dropped. */
+  receiveStream?(client: TransportClient, meta: Buffer, body: IncomingBody): Uint8Array | Promise<Uint8Array>;
+  receiveMergedBlockMeta?(
+    client: TransportClient,
+    request: MergedBlockMetaRequest,
+  ): MergedBlockMeta | Promise<MergedBlockMeta>;
+  readonly streamManager?: StreamManager | undefined;
+  /** A connection has passed TLS and authentication. */
+  channelActive?(client: TransportClient): unknown;
+  channelInactive?(client: TransportClient, reason: RpcError): unknown;
+  /** A server's socket closed before it passed TLS and authentication. */
+  handshakeFailed?(reason: RpcError): unknown;
+  /** Gets the errors that no peer awaits: those of one-way messages and of the two channel hooks. */
+  exceptionCaught?(client: TransportClient, error: unknown): unknown;
+}
+
+const RECEIVERS = ["receive", "receiveOneWay", "receiveStream", "receiveMergedBlockMeta"] as const;
+const HOOKS = ["channelActive", "channelInactive", "exceptionCaught"] as const;
+
+/** @internal */
+export function toFrameHandler(handler: RpcHandler | FrameHandler, limits: Limits): FrameHandler {
+  if (isFrameHandler(handler)) return handler;
+  for (const name of [...RECEIVERS, ...HOOKS, "handshakeFailed"] as const) {
+    if (handler[name] !== undefined) checkOption(`handler.${name}`, handler[name], rules.function);
+  }
+  return {
+    streamManager: handler.streamManager,
+    open: (client) => new RpcHandlerListener(handler, client, limits),
+    handshakeFailed: (reason) => void attempt(() => handler.handshakeFailed?.(reason)).catch(() => {}),
+  };
+}
+
+/** A user's RpcHandler may well have an `open` of its own. */
+function isFrameHandler(handler: RpcHandler | FrameHandler): handler is FrameHandler {
+  return "open" in handler && ![...RECEIVERS, ...HOOKS].some((name) => name in handler);
+}
+
+async function attempt<T>(run: () => T | Promise<T>): Promise<T> {
+  return run();
+}
+
+class RpcHandlerListener implements ChannelListener {
+  readonly #handler: RpcHandler;
+  readonly #client: TransportClient;
+  readonly #limits: Limits;
+  #inProgress = 0;
+
+  constructor(handler: RpcHandler, client: TransportClient, limits: Limits) {
+    this.#handler = handler;
+    this.#client = client;
+    this.#limits = limits;
+    this.#unawaited(() => handler.channelActive?.(client));
+  }
+
+  request(idHigh: number, idLow: number, body: ByteReader): void {
+    const client = this.#client;
+    const succeed = (reply: unknown): void =>
+      client.writeResponse(idHigh, idLow, asPayload(this.#checked(reply)));
+    const fail = (error: unknown): void => client.writeFailure(idHigh, idLow, messageOf(error));
+    try {
+      const reply = this.#counted(() => this.#receive(body.copy(body.remaining)));
+      if (reply instanceof Promise) reply.then(succeed).catch(fail);
+      else succeed(reply);
+    } catch (error) {
+      fail(error);
+    }
+  }
+
+  oneWay(body: ByteReader): void {
+    const handler = this.#handler;
+    const message = body.copy(body.remaining);
+    this.#unawaited(() =>
+      this.#counted(() =>
+        handler.receiveOneWay ? handler.receiveOneWay(this.#client, message) : this.#receive(message),
+      ),
+    );
+  }
+
+  async upload(meta: Buffer, body: IncomingBody): Promise<Uint8Array> {
+    if (!this.#handler.receiveStream) throw new Error("This peer does not accept uploads");
+    return this.#checked(await this.#handler.receiveStream(this.#client, meta, body));
+  }
+
+  async mergedBlockMeta(request: MergedBlockMetaRequest): Promise<MergedBlockMeta> {
+    const meta = await this.#counted(() => this.#handler.receiveMergedBlockMeta?.(this.#client, request));
+    if (!meta) throw new Error("This peer does not serve merged block metadata");
+    checkOption("numChunks", meta.numChunks, int32Rule);
+    this.#checked(meta.chunkBitmaps);
+    return meta;
+  }
+
+  drained(): void {
+    this.#client.wakeDrainWaiters();
+  }
+
+  closed(reason: RpcError): void {
+    this.#client.wakeDrainWaiters();
+    this.#unawaited(() => this.#handler.channelInactive?.(this.#client, reason));
+  }
+
+  #receive(message: Buffer): Uint8Array | Promise<Uint8Array> {
+    if (!this.#handler.receive) throw new Error("This peer does not accept RPCs");
+    return this.#handler.receive(this.#client, message);
+  }
+
+  /** Runs a handler, unless too many of their promises are still unsettled. */
+  #counted<T>(run: () => T): T {
+    const { maxRequestsInProgress } = this.#limits;
+    if (this.#inProgress >= maxRequestsInProgress)
+      throw overloaded("maxRequestsInProgress", maxRequestsInProgress);
+    const result = run();
+    if (result instanceof Promise) {
+      this.#inProgress++;
+      const settled = (): void => void this.#inProgress--;
+      result.then(settled, settled);
+    }
+    return result;
+  }
+
+  #checked(reply: unknown): Uint8Array {
+    checkOption("reply", reply, bytesRule);
+    checkFitsFrame(reply as Uint8Array, this.#limits);
+    return reply as Uint8Array;
+  }
+
+  #unawaited(run: () => unknown): void {
+    attempt(run)
+      .catch((error) => this.#handler.exceptionCaught?.(this.#client, error))
+      .catch(() => {});
+  }
+}
+
+/** @internal A peer with the same limit would close the connection, and fail other calls with it. */
+export function checkFitsFrame({ length }: Uint8Array, { maxFrameBytes }: Limits): void {
+  if (length + RPC_HEADER_BYTES <= maxFrameBytes) return;
+  throw new RpcError(
+    "LIMIT_EXCEEDED",
+    `A message of ${length} bytes does not fit maxFrameBytes (${maxFrameBytes})`,
+  );
+}
