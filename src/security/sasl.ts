@@ -11,7 +11,7 @@ const NONCE_COUNT = "00000001";
 const NONCE_BYTES = 30;
 /** The RFC's limit on a response, which is the longest token. */
 const MAX_TOKEN_BYTES = 4096;
-const DIRECTIVE = /[\s,]*([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"\s*|([^\s,"]*)\s*)(?:,[\s,]*|$)/gy;
+const DIRECTIVE = /[\s,]*([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"\s*|([^\s,"]+)\s*)(?:,[\s,]*|$)/gy;
 
 interface DigestInput {
   readonly secret: string;
