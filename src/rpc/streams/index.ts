@@ -1,0 +1,3 @@
+export type { StreamLimits, StreamLink, StreamOrigin } from "./link.js";
+export { StreamMux } from "./mux.js";
+export { guardStream, isStream, releaseStream } from "./sources.js";
