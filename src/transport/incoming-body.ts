@@ -21,6 +21,7 @@ export class BodyStream extends Readable {
   /** Undefined once the socket has moved on to other frames. */
   #socket: ReadControl | undefined;
   #received = 0;
+  #onOffSocket: (() => void) | undefined;
 
   constructor(byteCount: number, socket: ReadControl) {
     super({ highWaterMark: BUFFERED_BYTES });
@@ -42,6 +43,12 @@ export class BodyStream extends Readable {
     }
   }
 
+  /** Calls back once the body has fully arrived or is destroyed, whether or not it was read. */
+  whenOffSocket(callback: () => void): void {
+    if (this.#socket) this.#onOffSocket = callback;
+    else callback();
+  }
+
   cutShort(reason: RpcError): void {
     const message = `The transfer was cut after ${this.#received} of ${this.byteCount} bytes. ${reason.message}`;
     this.destroy(new RpcError("STREAM_FAILED", message, { delivery: "handled", cause: reason }));
@@ -59,5 +66,7 @@ export class BodyStream extends Readable {
   #letGoOfSocket(): void {
     this.#socket?.resumeReading();
     this.#socket = undefined;
+    if (this.#onOffSocket) process.nextTick(this.#onOffSocket);
+    this.#onOffSocket = undefined;
   }
 }
