@@ -1,0 +1,2 @@
+export { Downloads, type FileChannel, type OpenChannelOptions } from "./downloads.js";
+export { type FileServer, ServedFiles } from "./served-files.js";
