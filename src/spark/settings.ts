@@ -18,6 +18,8 @@ export interface SparkConfOptions {
 }
 
 const MIB = 1024 * 1024;
+/** An env takes no more. A message between this and Spark's limit fails by itself, and says why. */
+const MOST_MESSAGE_MIB = 1024;
 const NETWORK_TIMEOUT = "spark.network.timeout";
 const CONNECTION_TIMEOUT = "spark.rpc.io.connectionTimeout";
 const DEFAULT_TIMEOUT_SECONDS = 120;
@@ -47,7 +49,8 @@ export function optionsFromSparkConf(conf: SparkSettings): SparkConfOptions {
     lookupTimeoutMs: callTimeoutMs(settings, "spark.rpc.lookupTimeout"),
     connectionTimeoutMs: socketTimeoutMs(settings, CONNECTION_TIMEOUT),
     connectTimeoutMs: socketTimeoutMs(settings, "spark.rpc.io.connectionCreationTimeout"),
-    maxMessageBytes: settings.integer("spark.rpc.message.maxSize", 128, 1, 2047) * MIB,
+    maxMessageBytes:
+      Math.min(settings.integer("spark.rpc.message.maxSize", 128, 1, 2047), MOST_MESSAGE_MIB) * MIB,
     portRetries: settings.integer("spark.port.maxRetries", 16, 0, 65_535),
   };
 }

@@ -11,7 +11,7 @@ export async function handshake(clientOptions, serverOptions, alter = (message, 
   let server: AuthResult | undefined;
   const client = await sharedSecret(clientOptions).connect(async (request) => {
     const { reply, result } = await step(pass(request)).catch((error) => {
-      throw new RpcError("REQUEST_FAILED", error.message, { cause: error });
+      throw error instanceof RpcError ? new RpcError("REQUEST_FAILED", error.message) : error;
     });
     server = result;
     return pass(reply);

@@ -61,6 +61,10 @@ describe("timeouts and limits", () => {
     expect(optionsFromSparkConf({ "spark.rpc.askTimeout": text }).askTimeoutMs).toBe(ms);
   });
 
+  test("Spark's largest message size becomes the largest that an env takes", () => {
+    expect(optionsFromSparkConf({ "spark.rpc.message.maxSize": "2047" }).maxMessageBytes).toBe(2 ** 30);
+  });
+
   test("a connection timeout of zero means no limit", () => {
     expect(optionsFromSparkConf({ "spark.rpc.io.connectionTimeout": "0" }).connectionTimeoutMs).toBe(
       Infinity,
