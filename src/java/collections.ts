@@ -83,13 +83,15 @@ function prefixOf(arrayField: string, sizeField: string): Items {
   return (node) => arrayIn(node, node.get(arrayField)).slice(0, Math.max(0, node.int(sizeField)));
 }
 
-/** `Map1` to `Map4` and `Set1` to `Set4`. Scala 2.13 puts the class's name before some field names. */
+/** Scala puts the class's name before that of a private field which an inner class uses. */
+function privateName(node: ObjectNode, name: string): string {
+  return node.find(name) === undefined ? `${node.descriptor.name.replaceAll(".", "$")}$$${name}` : name;
+}
+
+/** `Map1` to `Map4` and `Set1` to `Set4`. */
 function numbered(size: number, ...stems: string[]): Items {
   const names = Array.from({ length: size }, (_, i) => stems.map((stem) => `${stem}${i + 1}`)).flat();
-  return (node) => {
-    const prefix = `${node.descriptor.name.replaceAll(".", "$")}$$`;
-    return names.map((name) => node.get(node.find(name) === undefined ? prefix + name : name));
-  };
+  return (node) => names.map((name) => node.get(privateName(node, name)));
 }
 
 function range(inclusive: boolean): Items {
@@ -143,21 +145,48 @@ const linkedCells: Items = (node, budget) => {
   });
 };
 
+/** Scala 2.12's TreeMap and TreeSet, walked in order. A mutable one keeps its root in a holder. */
+function tree(...names: string[]): Items {
+  return (node, budget) => {
+    const items: Item[] = [];
+    const above: ObjectNode[] = [];
+    let next = node.get(privateName(node, "tree"));
+    if (node.descriptor.name.startsWith(MUTABLE) && next instanceof ObjectNode) next = next.get("root");
+    for (;;) {
+      for (; next instanceof ObjectNode; next = next.get("left")) {
+        budget.spend(1);
+        above.push(next);
+      }
+      const entry = above.pop();
+      if (!entry) return items;
+      for (const name of names) items.push(entry.get(name));
+      next = entry.get("right");
+    }
+  };
+}
+
+/** How the name of a factory for maps or sets ends: `HashSet$`, `MapFactory$ToFactory` and the like. */
+const FACTORY_KIND = /(Map|Set)(?:Factory)?\$(?:DeserializationFactory|ToFactory\$?)?$/;
+const LONGEST_FACTORY_SUFFIX = 40;
+
+function kindMadeBy(factory: Item | undefined): CollectionKind | undefined {
+  if (!(factory instanceof ObjectNode)) return undefined;
+  const [, kind] = FACTORY_KIND.exec(classNameOf(factory).slice(-LONGEST_FACTORY_SUFFIX)) ?? [];
+  return kind === undefined ? undefined : kind === "Map" ? "map" : "set";
+}
+
 /** Nearly every Scala 2.13 collection: the factory that rebuilds it, then its items. */
 const rebuilt: Layout = (node) => {
-  const wrapper = node.object("factory");
+  const factory = node.object("factory");
+  const kind = kindMadeBy(factory) ?? kindMadeBy(factory.find("factory")) ?? "list";
   const items = node.customObjects();
   if (isObjectOf(items.at(-1), "scala.collection.generic.SerializeEnd$")) items.pop();
-  if (!wrapper.descriptor.name.endsWith("MapFactory$ToFactory")) {
-    const factory = wrapper.find("factory");
-    const name = classNameOf(factory instanceof ObjectNode ? factory : wrapper);
-    return { kind: name.endsWith("Set$") ? "set" : "list", items };
-  }
+  if (kind !== "map") return { kind, items };
   const pairs = items.flatMap((pair) => {
     if (pair instanceof ObjectNode) return tupleItems(pair, 2);
     throw node.malformed("an entry is not a pair");
   });
-  return { kind: "map", items: pairs };
+  return { kind, items: pairs };
 };
 
 /** What `List.of`, `Set.of` and `Map.of` make. */
@@ -190,11 +219,11 @@ const layouts = once(() => {
   add(IMMUTABLE, "Range$Inclusive", list(range(true)));
   add(IMMUTABLE, "Set$EmptySet$ ListSet$EmptyListSet$", set(empty));
   add(IMMUTABLE, "HashSet$SerializationProxy", set(written));
-  add(IMMUTABLE, "TreeSet$TreeSetProxy", set(afterOrdering));
+  add(IMMUTABLE, "TreeSet", set(tree("key")));
   add(IMMUTABLE, "ListSet$Node", set(chain("elem")));
   add(IMMUTABLE, "Map$EmptyMap$ ListMap$EmptyListMap$", map(empty));
   add(IMMUTABLE, "HashMap$SerializationProxy", map(written));
-  add(IMMUTABLE, "TreeMap$TreeMapProxy", map(afterOrdering));
+  add(IMMUTABLE, "TreeMap", map(tree("key", "value")));
   add(IMMUTABLE, "ListMap$Node", map(chain("key", "value")));
   add(IMMUTABLE, "Map$WithDefault", wraps("underlying"));
   for (const size of [1, 2, 3, 4]) {
@@ -211,6 +240,8 @@ const layouts = once(() => {
   add(MUTABLE, "Queue MutableList", list(linkedCells));
   add(MUTABLE, "HashSet LinkedHashSet", set(written));
   add(MUTABLE, "HashMap LinkedHashMap", map(written));
+  add(MUTABLE, "TreeSet", set(tree("key")));
+  add(MUTABLE, "TreeMap", map(tree("key", "value")));
   add(MUTABLE, "Map$WithDefault", wraps("underlying"));
 
   for (let length = 1; length <= LONGEST_TUPLE; length++) {

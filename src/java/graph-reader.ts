@@ -24,6 +24,8 @@ const LONGEST_LINEAGE = 64;
 // What these count for in the budget: they take several times the memory of a plain value.
 const DESCRIPTOR_COST = 4;
 const BYTES_COST = 2;
+/** As a property name, "1000" would make V8 give each instance a thousand slots. */
+const ARRAY_INDEX = /^\d{2,}$/;
 
 function corrupt(problem: string): RpcError {
   return new RpcError("UNDECODABLE", `Corrupt Java stream: ${problem}`);
@@ -254,6 +256,7 @@ export class GraphReader {
   #field(): StreamField {
     const code = String.fromCharCode(this.#input.u8());
     const name = readUtf(this.#input);
+    if (ARRAY_INDEX.test(name)) throw corrupt(`a field is named ${quote(name)}`);
     if (isPrimitiveCode(code)) return { name, signature: code };
     const signature = code === "L" || code === "[" ? this.#string() : "";
     if (signature.length < 2 || signature[0] !== code)

@@ -86,6 +86,7 @@ export class ValueReader {
       case "scala.None$":
         return undefined;
       case "scala.Some":
+        this.#budget.spend(1);
         return remember(node, this.#nested(node.get("value")));
       case "java.util.Date":
       case "java.sql.Date":
