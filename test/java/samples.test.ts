@@ -16,8 +16,6 @@ describe.each(LINES)("values recorded from Scala %s", (line) => {
     emptyList: [],
     emptySet: new Set(),
     emptyMap: new Map(),
-    // Scala 2.13 writes this one as a plain Iterable of pairs.
-    mutableWithDefault: line === "2.12" ? new Map(PAIRS) : PAIRS,
     singletons: [["a"], new Set(["a"]), new Map([["a", 1]])],
     longVector: Array.from({ length: 70 }, (_, i) => (i === 40 ? -1 : i)).slice(3),
     descendingRange: [9, 6, 3],

@@ -58,7 +58,7 @@ object Samples {
     "map.withDefault" -> Map(pairs: _*).withDefaultValue(0),
     "map.mutable.LinkedHashMap" -> mu.LinkedHashMap(pairs: _*),
     "map.mutable.TreeMap" -> mu.TreeMap(pairs: _*),
-    "mutableWithDefault" -> mu.Map(pairs: _*).withDefaultValue(0),
+    "map.mutable.withDefault" -> mu.Map(pairs: _*).withDefaultValue(0),
     "map.java.TreeMap" -> filled(new ju.TreeMap[String, Int]),
     "map.Hashtable" -> filled(new ju.Hashtable[String, Int]),
     "map.IdentityHashMap" -> filled(new ju.IdentityHashMap[String, Int]),
