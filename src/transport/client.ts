@@ -4,6 +4,7 @@ import type { ByteWriter } from "../common/bytes.js";
 import { messageOf, RpcError, type RpcErrorCode, withDelivery } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import { printable, quote } from "../common/text.js";
+import { Waiters } from "../common/waiting.js";
 import { FrameType, type RequestId } from "../wire/frames.js";
 import type { PeerIdentity } from "./authenticator.js";
 import { aborted, type CallOptions, call, onAbort } from "./call.js";
@@ -45,7 +46,7 @@ export class TransportClient {
   readonly #channel: TransportChannelHandler;
   /** Uploads go one after another, so that only one file is open. */
   #lastUpload: Promise<void> | undefined;
-  #drainWaiters: (() => void)[] | undefined;
+  readonly #drainWaiters = new Waiters();
 
   private constructor(link: Link, context: TransportContext) {
     this.remoteAddress = link.remoteAddress;
@@ -95,8 +96,7 @@ export class TransportClient {
   async drained(): Promise<void> {
     if (this.unsentBytes === 0) return;
     this.wantDrain();
-    this.#drainWaiters ??= [];
-    await new Promise<void>((resolve) => this.#drainWaiters?.push(resolve));
+    await this.#drainWaiters.wait();
   }
 
   /** Fetches one chunk into memory. It must fit in `maxFrameBytes`. */
@@ -271,7 +271,7 @@ export class TransportClient {
 
   /** @internal */
   wakeDrainWaiters(): void {
-    for (const wake of this.#drainWaiters?.splice(0) ?? []) wake();
+    this.#drainWaiters.wake();
   }
 
   /** @internal Sends what is queued, then FIN, and resolves when the socket has closed. */
