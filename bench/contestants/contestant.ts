@@ -1,0 +1,30 @@
+import type { RpcEnvOptions } from "flintwire";
+import type { Messages } from "./messages.js";
+
+export const HOST = "127.0.0.1";
+
+/** The modules of this folder that are a {@link Contestant}. */
+export type ContestantName = "flintwire" | "bare" | "grpc" | "moleculer" | "capnweb";
+
+/** How a suite varies flintwire. Empty means default options. */
+export interface Setup {
+  readonly env?: RpcEnvOptions;
+  /** Spreads the asks over this many endpoints. */
+  readonly endpoints?: number;
+  /** "idle" installs the hooks that no ask fires; "interceptor" one that passes every call on. */
+  readonly hooks?: "idle" | "interceptor";
+}
+
+export interface Connection {
+  readonly echo: { readonly [K in keyof Messages]: (message: Messages[K]) => PromiseLike<Messages[K]> };
+  /** Sends without a reply. A promise means: wait for it before sending more. */
+  send(text: string): Promise<unknown> | undefined;
+  /** How many sends the server has handled. */
+  received(): PromiseLike<number>;
+}
+
+export interface Contestant {
+  /** Listens on loopback, and returns the port. */
+  serve(setup: Setup): Promise<number>;
+  connect(port: number, setup: Setup): Promise<Connection>;
+}

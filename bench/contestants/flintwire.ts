@@ -1,0 +1,58 @@
+import { subscribe } from "node:diagnostics_channel";
+import { defineEndpoint, type Ref, RpcEnv, type RpcEnvOptions } from "flintwire";
+import { caseClass, jvm } from "flintwire/java";
+import { type Connection, HOST, type Setup } from "./contestant.js";
+
+const TaskStatus = caseClass("TaskStatus", {
+  className: "org.apache.spark.bench.TaskStatus",
+  uid: 1n,
+  fields: {
+    taskId: jvm.int,
+    executorId: jvm.string,
+    host: jvm.string,
+    state: jvm.string,
+    progress: jvm.double,
+    speculative: jvm.boolean,
+  },
+});
+
+function optionsFor({ env, hooks }: Setup): RpcEnvOptions {
+  if (env?.dialect === "spark") return { ...env, classes: [TaskStatus] };
+  if (hooks === "interceptor") {
+    return { interceptors: [{ outgoing: (_call, next) => next(), incoming: (_call, next) => next() }] };
+  }
+  if (hooks === "idle") {
+    const ignore = (): void => {};
+    for (const channel of ["flintwire:dead-letter", "flintwire:slow-handler"]) subscribe(channel, ignore);
+    const logger = { debug: ignore, warn: ignore, error: ignore };
+    return { interceptors: [], logger, onDeadLetter: ignore, serveStats: true };
+  }
+  return env ?? {};
+}
+
+export async function serve(setup: Setup): Promise<number> {
+  const env = await RpcEnv.create({ ...optionsFor(setup), port: 0 });
+  for (let i = 0; i < (setup.endpoints ?? 1); i++) {
+    env.setupEndpoint(`echo-${i}`, defineEndpoint({ receiveAndReply: (message: unknown) => message }));
+  }
+  let received = 0;
+  env.setupEndpoint("sink", defineEndpoint({ receive: () => received++, receiveAndReply: () => received }));
+  return env.address.port;
+}
+
+export async function connect(port: number, setup: Setup): Promise<Connection> {
+  const env = await RpcEnv.create(optionsFor(setup));
+  const lookUp = (name: string): Promise<Ref> => env.setupEndpointRef(`spark://${name}@${HOST}:${port}`);
+  const sink = await lookUp("sink");
+  const refs = await Promise.all(Array.from({ length: setup.endpoints ?? 1 }, (_, i) => lookUp(`echo-${i}`)));
+  let next = 0;
+  const echo = <T>(message: T): Promise<T> => {
+    if (next === refs.length) next = 0;
+    return (refs[next++] as Ref).ask(message) as Promise<T>;
+  };
+  return {
+    echo: { string: echo, object: echo, binary: echo },
+    send: (text) => (sink.send(text) ? undefined : sink.drained()),
+    received: () => sink.ask("count") as Promise<number>,
+  };
+}

@@ -1,0 +1,70 @@
+import { type ListenOptions, Server } from "node:net";
+import Moleculer from "moleculer";
+import { type Connection, HOST } from "./contestant.js";
+
+// Moleculer's TCP transporter listens on every interface, and has no setting for a host.
+const { listen } = Server.prototype;
+Server.prototype.listen = function (this: Server, options: ListenOptions, ready: () => void): Server {
+  return Reflect.apply(listen, this, [{ ...options, host: HOST }, ready]);
+} as typeof listen;
+
+// Each broker adds its own exit handlers.
+process.setMaxListeners(0);
+
+interface TcpTransporter {
+  readonly opts: { readonly port: number };
+  getNodeAddress(): string;
+  sendGossipRequest(): void;
+}
+
+function createBroker(nodeID: string, urls: string[]): [Moleculer.ServiceBroker, TcpTransporter] {
+  const options = {
+    udpDiscovery: false,
+    port: 0,
+    urls,
+    maxConnections: 128,
+    maxPacketSize: 16 * 1024 * 1024,
+  };
+  const broker = new Moleculer.ServiceBroker({
+    nodeID,
+    logger: false,
+    transporter: { type: "TCP", options },
+  });
+  const transporter = broker.transit?.tx as unknown as TcpTransporter;
+  // Nodes would otherwise dial one another by host name.
+  transporter.getNodeAddress = () => HOST;
+  return [broker, transporter];
+}
+
+export async function serve(): Promise<number> {
+  const [broker, transporter] = createBroker("server", []);
+  let received = 0;
+  broker.createService({
+    name: "bench",
+    actions: { echo: (context: Moleculer.Context) => context.params, received: () => received },
+    events: { sent: () => void received++ },
+  });
+  await broker.start();
+  return transporter.opts.port;
+}
+
+let clients = 0;
+
+export async function connect(port: number): Promise<Connection> {
+  const [broker, transporter] = createBroker(`client-${clients++}`, [`${HOST}:${port}/server`]);
+  await broker.start();
+  // Spares the wait for the first round of gossip.
+  transporter.sendGossipRequest();
+  await broker.waitForServices("bench", 30_000, 50);
+  const echo = <T>(message: T): Promise<T> => broker.call("bench.echo", message);
+  return {
+    echo: {
+      string: echo,
+      object: echo,
+      // Its default serializer is JSON, which would spell a Buffer as a list of numbers.
+      binary: async (data) => Buffer.from(await echo((data as Buffer).toString("base64")), "base64"),
+    },
+    send: (text) => void broker.emit("sent", text),
+    received: () => broker.call("bench.received"),
+  };
+}

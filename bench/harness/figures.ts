@@ -1,0 +1,61 @@
+/** Everything that a run can report, with its column heading. */
+export const HEADINGS = {
+  perSecond: "per s",
+  mibPerSecond: "MiB/s",
+  roundTripNs: "both ns",
+  encodeNs: "encode ns",
+  decodeNs: "decode ns",
+  bytes: "bytes",
+  wallMs: "ms",
+  p50Us: "p50 µs",
+  p99Us: "p99 µs",
+  cpuUs: "CPU µs/call",
+  peakMiB: "peak MiB",
+  serverMiB: "server peak MiB",
+  clientMiB: "client peak MiB",
+  serverGrowthMiB: "server growth MiB",
+  clientGrowthMiB: "client growth MiB",
+  residentKiB: "resident KiB each",
+  heapKiB: "heap and buffers KiB each",
+} as const;
+
+export type Figure = keyof typeof HEADINGS;
+
+/** One run's measurements. The first is the main one. */
+export type Figures = { [F in Figure]?: number };
+
+/** A contestant's medians over all rounds. */
+export interface Row {
+  readonly name: string;
+  readonly medians: Figures;
+  /** The main figure of each round. */
+  readonly rounds: readonly number[];
+}
+
+export function percentile(values: readonly number[], fraction: number): number {
+  const sorted = Float64Array.from(values).sort();
+  const at = (sorted.length - 1) * fraction;
+  const below = sorted[Math.floor(at)] ?? Number.NaN;
+  return below + ((sorted[Math.ceil(at)] ?? below) - below) * (at % 1);
+}
+
+export function latencyOf(millis: readonly number[]): Figures {
+  return { p50Us: percentile(millis, 0.5) * 1000, p99Us: percentile(millis, 0.99) * 1000 };
+}
+
+export function summarise(name: string, samples: readonly Figures[]): Row {
+  const figures = Object.keys(samples[0] ?? {}) as Figure[];
+  const series = (figure: Figure): number[] => samples.map((sample) => sample[figure] ?? Number.NaN);
+  const medians = Object.fromEntries(figures.map((figure) => [figure, percentile(series(figure), 0.5)]));
+  return { name, medians, rounds: series(figures[0] as Figure) };
+}
+
+/** A row's figure, by default its main one. NaN if the row was not run, which drops the targets that need it. */
+export function figureOf(rows: readonly Row[], name: string, figure?: Figure): number {
+  const medians = rows.find((row) => row.name === name)?.medians ?? {};
+  return (figure ? medians[figure] : Object.values(medians)[0]) ?? Number.NaN;
+}
+
+export function ratioOf(rows: readonly Row[], name: string, other: string, figure?: Figure): number {
+  return figureOf(rows, name, figure) / figureOf(rows, other, figure);
+}

@@ -1,0 +1,107 @@
+import { Child } from "./child.js";
+import { type Figures, type Row, summarise } from "./figures.js";
+import { SparkPair } from "./spark-pair.js";
+
+export interface Settings {
+  readonly rounds: number;
+  readonly seconds: number;
+  readonly jvmWarmup: number;
+  readonly workloads?: readonly string[];
+  readonly contestants?: readonly string[];
+  readonly profile?: string;
+  readonly save: boolean;
+}
+
+export interface Target {
+  readonly name: string;
+  readonly value: number;
+  readonly unit: string;
+  readonly goal: string;
+  readonly met: boolean;
+}
+
+export function atLeast(goal: number, name: string, value: number, unit = "×"): Target {
+  return { name, value, unit, goal: `≥ ${goal}${unit}`, met: value >= goal };
+}
+
+export function atMost(goal: number, name: string, value: number, unit = "×"): Target {
+  return { name, value, unit, goal: `≤ ${goal}${unit}`, met: value <= goal };
+}
+
+export interface Workload {
+  readonly name: string;
+  readonly title: string;
+  measure(run: Run): Promise<Row[]>;
+  targets(rows: readonly Row[]): Target[];
+}
+
+/** Makes one run. A measure of fixed work ignores `seconds`. */
+export type Measure = (seconds: number) => Promise<Figures>;
+
+/** Starts a contestant's processes, by its name. */
+export type Entrants = Record<string, () => Promise<Measure>>;
+
+/** One invocation of the benchmark: its settings, and the processes that it must end. */
+export class Run {
+  readonly settings: Settings;
+  /** A scratch folder that goes at the end. */
+  readonly folder: string;
+  #cleanups: (() => Promise<unknown>)[] = [];
+  #spark: Promise<SparkPair> | undefined;
+
+  constructor(settings: Settings, folder: string) {
+    this.settings = settings;
+    this.folder = folder;
+  }
+
+  /** A fresh process for a module of bench/children, which lasts until the workload ends. */
+  child<Module>(module: string, label: string, nodeFlags: readonly string[] = []): Child<Module> {
+    const { profile } = this.settings;
+    const name = `${label.replaceAll(/\W+/g, "-")}-${Date.now()}.cpuprofile`;
+    const profiling = profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}`] : [];
+    const child = new Child<Module>(module, [...nodeFlags, ...profiling]);
+    this.defer(() => child.stop());
+    return child;
+  }
+
+  /** Spark's two JVMs, which are warmed once and kept for every workload. */
+  spark(): Promise<SparkPair> {
+    this.#spark ??= SparkPair.start(this.settings.jvmWarmup);
+    return this.#spark;
+  }
+
+  defer(cleanup: () => Promise<unknown>): void {
+    this.#cleanups.push(cleanup);
+  }
+
+  wants(contestant: string): boolean {
+    return this.settings.contestants?.includes(contestant) ?? true;
+  }
+
+  /** Warms each entrant, then runs them in turns, so that a change in the machine's mood hits all alike. */
+  async compare(entrants: Entrants, rounds: number = this.settings.rounds): Promise<Row[]> {
+    const started: { name: string; measure: Measure; samples: Figures[] }[] = [];
+    for (const [name, start] of Object.entries(entrants)) {
+      if (this.wants(name)) started.push({ name, measure: await start(), samples: [] });
+    }
+    for (const { measure } of started) await measure(this.settings.seconds * 2);
+    for (let round = 0; round < rounds; round++) {
+      for (const { measure, samples } of round % 2 === 0 ? started : started.toReversed()) {
+        samples.push(await measure(this.settings.seconds));
+      }
+    }
+    return started.map(({ name, samples }) => summarise(name, samples));
+  }
+
+  async endWorkload(): Promise<void> {
+    await Promise.allSettled(this.#cleanups.splice(0).map((cleanup) => cleanup()));
+  }
+
+  async end(): Promise<void> {
+    // A pair that failed to start has been reported by the workloads that needed it.
+    await this.#spark?.then(
+      (pair) => pair.stop(),
+      () => {},
+    );
+  }
+}
