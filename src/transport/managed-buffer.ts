@@ -27,7 +27,12 @@ export interface OutgoingBody {
 type BodyUser = (body: OutgoingBody) => Promise<void>;
 
 const PIECE_BYTES = 1024 * 1024;
-const filePieces = new WriterPool(PIECE_BYTES, 4 * PIECE_BYTES);
+/**
+ * A large allocation starts 16 bytes into a page, and on AMD EPYC the kernel's copy from the page
+ * cache to that offset doubled the sender's CPU time. A piece starts at the next page instead.
+ */
+const PIECE_START = 4096 - 16;
+const filePieces = new WriterPool(PIECE_START + PIECE_BYTES, 5 * PIECE_BYTES);
 const byteCountRule = rules.integer(0, Number.MAX_SAFE_INTEGER);
 
 /** Bytes to serve or upload, in memory or in a file. Whoever is handed one releases it. */
@@ -109,7 +114,7 @@ async function* piecesOfFile(file: FileHandle, start: number, end: number): Asyn
   if (start === end) return;
   let [filling, spare] = [filePieces.take(), filePieces.take()];
   const readFrom = (position: number): Promise<{ bytesRead: number }> => {
-    const read = file.read(filling.bytes, 0, Math.min(PIECE_BYTES, end - position), position);
+    const read = file.read(filling.bytes, PIECE_START, Math.min(PIECE_BYTES, end - position), position);
     // It may fail before it is awaited.
     read.catch(() => {});
     return read;
@@ -124,7 +129,7 @@ async function* piecesOfFile(file: FileHandle, start: number, end: number): Asyn
           `The file shrank to ${position} bytes or fewer while it was sent`,
         );
       }
-      const piece = filling.bytes.subarray(0, bytesRead);
+      const piece = filling.bytes.subarray(PIECE_START, PIECE_START + bytesRead);
       position += bytesRead;
       [filling, spare] = [spare, filling];
       if (position < end) reading = readFrom(position);
