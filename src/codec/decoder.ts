@@ -1,5 +1,6 @@
 import type { ByteReader } from "../common/bytes.js";
 import { messageOf, RpcError } from "../common/errors.js";
+import { toMap, toSet } from "./collections.js";
 import type { ErrorFactory } from "./errors.js";
 import * as Format from "./format.js";
 import { type Fields, keepSparse, setField, startsWithDigit } from "./objects.js";
@@ -166,15 +167,12 @@ export class Decoder implements ValueSource {
   }
 
   #readTagged(tag: number, count: number, depth: number): unknown {
-    if (tag === Tag.SET) return new Set(this.#readItems(count, depth, Surcharge.COLLECTION));
+    if (tag === Tag.SET) return toSet(this.#readItems(count, depth, Surcharge.COLLECTION));
+    if (tag === Tag.MAP && count % 2 === 0) return toMap(this.#readItems(count, depth, Surcharge.COLLECTION));
     if (tag === Tag.ERROR && count === Format.ERROR_PARTS) {
       return this.#settings.errors.rebuild(this.#readItems(count, depth, Surcharge.ERROR));
     }
-    if (tag !== Tag.MAP || count % 2 !== 0) throw malformed(`tag ${tag} cannot head ${count} items`);
-    this.#enter(depth, count, Surcharge.COLLECTION);
-    const map = new Map<unknown, unknown>();
-    for (let i = 0; i < count; i += 2) map.set(this.read(depth + 1), this.read(depth + 1));
-    return map;
+    throw malformed(`tag ${tag} cannot head ${count} items`);
   }
 
   #readBuffer(length: number): Buffer {

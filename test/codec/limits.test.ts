@@ -3,6 +3,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { hashOf } from "../../src/codec/collections.js";
 import { ShapeTable } from "../../src/codec/index.js";
 import { ByteWriter } from "../../src/common/bytes.js";
 import { RpcError } from "../../src/common/errors.js";
@@ -64,6 +65,43 @@ describe("budgets", () => {
   });
 });
 
+describe("the keys of a Map or Set", () => {
+  const numbered = <T>(length: number, key: (index: number) => T) => Array.from({ length }, (_, i) => key(i));
+  const inOneBucket = (key: (index: number) => number) => {
+    const keys: number[] = [];
+    for (let i = 0; keys.length < 2048; i++) if (hashOf(key(i)) % 1024 === 0) keys.push(key(i));
+    return keys;
+  };
+
+  test.each([
+    ["bigints that end alike", () => numbered(2048, (i) => BigInt(i) << 64n)],
+    ["integers", () => inOneBucket((i) => i)],
+    ["fractions", () => inOneBucket((i) => i + 0.5)],
+    [
+      "integers ahead of ordinary keys",
+      () => [...inOneBucket((i) => i), ...numbered(100_000, (i) => -1 - i)],
+    ],
+  ])("are refused if their hashes collide: %s", (_, make) => {
+    const keys: unknown[] = make();
+    for (const collection of [new Set(keys), new Map(keys.map((key) => [key, "value"]))]) {
+      expect(failureOf(() => decode(encode(collection))).message).toContain("colliding hashes");
+    }
+  });
+
+  test("pass if they merely follow a pattern", () => {
+    const patterns = [
+      (i: number) => i << 16,
+      (i: number) => i * 2 ** 40,
+      (i: number) => BigInt(i) << 32n,
+      String,
+    ];
+    for (const pattern of patterns) {
+      const map = new Map(numbered<[unknown, number]>(20_000, (i) => [pattern(i), 0]));
+      expect(decode(encode(map))).toHaveProperty("size", 20_000);
+    }
+  });
+});
+
 describe("bad bytes", () => {
   test.each([
     ["nothing", ""],
@@ -83,6 +121,8 @@ describe("bad bytes", () => {
     ["a tag outside an array", "d5 12 0000"],
     ["an unknown tag", "91 d5 63 0000"],
     ["a Map with a key but no value", "92 d5110000 01"],
+    ["a Set that repeats a number", "93 d5120000 01 01"],
+    ["a Map that repeats a number", "95 d5110000 01 c0 01 c0"],
     ["an error whose name is a number", "97 d5130000 90 01 a0 a0 c0 80"],
     ["an attachment that was not given", "d6 05 00000000"],
   ])("%s is undecodable", (_, bytes) => {
