@@ -53,15 +53,16 @@ export function drawChart(results: Results): string | undefined {
     }
     y += 2 * LINE;
   }
-  const method = `Two processes over loopback, medians of ${first.rows[0]?.rounds.length} rounds. ${first.machine}`;
-  const height = y + 8;
+  const method = `Two processes over loopback, medians of ${first.rows[0]?.rounds.length} rounds.`;
+  const height = y + MARGIN;
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">
 <title>Asks per second of flintwire and its peers</title>
 <style>${STYLE}
 </style>
 <rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="8"/>
 ${parts.join("\n")}
-<text class="note" x="${MARGIN}" y="${y - 12}">${escapeXml(method)}</text>
+<text class="note" x="${MARGIN}" y="${y - 12}">${method}</text>
+<text class="note" x="${MARGIN}" y="${y + 5}">${escapeXml(first.machine)}</text>
 </svg>
 `;
 }
