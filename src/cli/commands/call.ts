@@ -1,0 +1,53 @@
+import { addAbortSignal } from "node:stream";
+import { text } from "node:stream/consumers";
+import { messageOf } from "../../common/errors.js";
+import type { DeadLetter } from "../../rpc/events.js";
+import type { CommonFlags } from "../conf.js";
+import { CommandError, EXIT } from "../exit.js";
+import { outputDrained, printJson } from "../output.js";
+import { isStream, toJson } from "../to-json.js";
+import { withEnv } from "./with-env.js";
+
+export async function ask(uri: string, json: string, flags: CommonFlags, signal: AbortSignal): Promise<void> {
+  const message = await readMessage(json, signal);
+  await withEnv(flags, async (env) => {
+    const reply = await env.endpointRef(uri).ask(message, { signal });
+    if (!isStream(reply)) return printJson(toJson(reply));
+    // Shutting down is what ends a wait for the next item.
+    signal.addEventListener("abort", () => void env.shutdown(), { once: true });
+    for await (const item of reply) {
+      signal.throwIfAborted();
+      printJson(toJson(item), 0);
+      await outputDrained(signal);
+    }
+  });
+}
+
+export async function send(
+  uri: string,
+  json: string,
+  flags: CommonFlags,
+  signal: AbortSignal,
+): Promise<void> {
+  const message = await readMessage(json, signal);
+  const undelivered: DeadLetter[] = [];
+  await withEnv(
+    flags,
+    // The lookup is the only way to learn that the endpoint exists. Shutting down flushes the message.
+    async (env) => (await env.setupEndpointRef(uri, { signal })).send(message),
+    { onDeadLetter: (letter) => undelivered.push(letter) },
+  );
+  if (undelivered[0]) throw undelivered[0].error;
+}
+
+async function readMessage(json: string, signal: AbortSignal): Promise<unknown> {
+  const source = json === "-" ? await text(addAbortSignal(signal, process.stdin)) : json;
+  try {
+    return JSON.parse(source);
+  } catch (error) {
+    throw new CommandError(
+      EXIT.usage,
+      `The message is not JSON (a string needs its quotes): ${messageOf(error)}`,
+    );
+  }
+}

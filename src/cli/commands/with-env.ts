@@ -1,0 +1,25 @@
+import { RpcEnv } from "../../rpc/env.js";
+import type { RpcEnvOptions } from "../../rpc/options.js";
+import { type CommonFlags, loadConf } from "../conf.js";
+import { envOptions } from "../connect.js";
+
+/** Runs `use` with a client-mode env, and shuts that down afterwards. */
+export async function withEnv<T>(
+  flags: CommonFlags,
+  use: (env: RpcEnv, options: RpcEnvOptions) => Promise<T>,
+  more: RpcEnvOptions = {},
+): Promise<T> {
+  const options = { ...envOptions(flags, await loadConf(flags)), ...more };
+  const env = await RpcEnv.create(options);
+  try {
+    return await use(env, options);
+  } finally {
+    await env.shutdown();
+  }
+}
+
+/** Completes `host:port` or `spark://host:port` with an endpoint's name, unless it has one. */
+export function endpointUri(target: string, defaultName: string): string {
+  const rest = target.replace(/^spark:\/\//, "");
+  return rest.includes("@") ? `spark://${rest}` : `spark://${defaultName}@${rest}`;
+}

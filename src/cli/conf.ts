@@ -1,0 +1,86 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { messageOf } from "../common/errors.js";
+import { quote } from "../common/text.js";
+import { CommandError, EXIT } from "./exit.js";
+import { warn } from "./output.js";
+
+export type Conf = Record<string, string>;
+export type Environment = Readonly<Record<string, string | undefined>>;
+
+/** The flags that every command has. */
+export interface CommonFlags {
+  readonly conf?: readonly string[];
+  readonly propertiesFile?: string;
+  readonly loadSparkDefaults?: boolean;
+  readonly secretFile?: string;
+  readonly timeout?: number;
+  readonly json?: boolean;
+}
+
+export interface MasterFlags extends CommonFlags {
+  readonly master?: string;
+}
+
+/** The settings in force: `--conf`, then the properties file, then spark-defaults.conf. */
+export async function loadConf(flags: CommonFlags, environment: Environment = process.env): Promise<Conf> {
+  const conf: Conf = {};
+  for (const path of propertiesFiles(flags, environment)) {
+    const { readProperties } = await import("./properties.js");
+    addSparkSettings(conf, Object.entries(readProperties(path)));
+  }
+  addSparkSettings(conf, (flags.conf ?? []).map(splitSetting));
+  return { ...conf, ...secretSettings(flags, conf, environment) };
+}
+
+export function masterUrlOf(flags: MasterFlags, conf: Conf, environment: Environment = process.env): string {
+  const url = flags.master ?? conf["spark.master"] ?? environment.MASTER;
+  if (url) return url;
+  throw new CommandError(
+    EXIT.usage,
+    "No Master is given. Use --master spark://host:port, or set spark.master",
+  );
+}
+
+/** Weakest first. As in spark-submit, a named file replaces the default one. */
+function propertiesFiles(flags: CommonFlags, environment: Environment): string[] {
+  const named = flags.propertiesFile === undefined ? [] : [flags.propertiesFile];
+  if (named.length > 0 && !flags.loadSparkDefaults) return named;
+  const folder =
+    environment.SPARK_CONF_DIR || (environment.SPARK_HOME && join(environment.SPARK_HOME, "conf"));
+  const defaults = folder && join(folder, "spark-defaults.conf");
+  return defaults && existsSync(defaults) ? [defaults, ...named] : named;
+}
+
+function splitSetting(setting: string, index: number): [string, string] {
+  const equals = setting.indexOf("=");
+  // The text is not shown, as it may be a secret that lost its key.
+  if (equals < 1) throw new CommandError(EXIT.usage, `--conf number ${index + 1} is not KEY=VALUE`);
+  return [setting.slice(0, equals), setting.slice(equals + 1)];
+}
+
+function addSparkSettings(conf: Conf, settings: readonly (readonly [string, string])[]): void {
+  for (const [key, value] of settings) {
+    if (key.startsWith("spark.")) conf[key] = value;
+    else warn(`Ignoring ${quote(key)}, which is not a spark.* setting`);
+  }
+}
+
+function secretSettings(flags: CommonFlags, conf: Conf, environment: Environment): Conf {
+  if (flags.secretFile !== undefined) {
+    return { "spark.authenticate": "true", "spark.authenticate.secret": readSecret(flags.secretFile) };
+  }
+  const secret = environment.FLINTWIRE_SECRET || environment._SPARK_AUTH_SECRET;
+  if (!secret) return {};
+  return { "spark.authenticate": conf["spark.authenticate"] ?? "true", "spark.authenticate.secret": secret };
+}
+
+function readSecret(path: string): string {
+  try {
+    const secret = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)).trim();
+    if (secret === "") throw new Error("it is empty");
+    return secret;
+  } catch (error) {
+    throw new CommandError(EXIT.usage, `Cannot read the secret file ${quote(path)}: ${messageOf(error)}`);
+  }
+}

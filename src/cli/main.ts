@@ -1,0 +1,40 @@
+#!/usr/bin/env node
+import { CommanderError } from "commander";
+import { messageOf, RemoteError, RpcError } from "../common/errors.js";
+import { EXIT, exitCodeOf } from "./exit.js";
+import { warn } from "./output.js";
+import { createProgram } from "./program.js";
+
+const SECRET_HINT = "The command takes a secret from --secret-file or FLINTWIRE_SECRET";
+
+const interrupt = new AbortController();
+// Once each, so that a second signal ends the process at once.
+process.once("SIGINT", () => interrupt.abort());
+process.once("SIGTERM", () => interrupt.abort());
+
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  // A reader such as `head` has seen all that it wants.
+  if (error.code === "EPIPE") process.exit();
+  warn(`Cannot write the output: ${error.message}`);
+  process.exit(EXIT.failed);
+});
+
+function describe(error: unknown): string {
+  // A JVM's failure goes on to a stack trace, whose line breaks may be escaped already.
+  const [line = ""] = messageOf(error).split(/\r?\n|\\u000a/);
+  if (error instanceof RemoteError) return `${error.name}: ${line}`;
+  return error instanceof RpcError && error.code === "AUTH_FAILED" ? `${line} (${SECRET_HINT})` : line;
+}
+
+function report(error: unknown): number {
+  if (interrupt.signal.aborted) return EXIT.interrupted;
+  if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.ok : EXIT.usage;
+  warn(describe(error));
+  return exitCodeOf(error);
+}
+
+createProgram(interrupt.signal)
+  .parseAsync()
+  .catch((error: unknown) => {
+    process.exitCode = report(error);
+  });

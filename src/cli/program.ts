@@ -1,0 +1,154 @@
+import { createRequire } from "node:module";
+import { Command, InvalidArgumentError, Option } from "commander";
+import { CommandError, EXIT } from "./exit.js";
+import { warn } from "./output.js";
+import { REFUSED_FLAGS, SETTING_FLAGS } from "./submit-flags.js";
+
+// Each command's code is loaded only when it runs, which keeps every start short.
+const load = {
+  call: () => import("./commands/call.js"),
+  driver: () => import("./commands/driver.js"),
+  get: () => import("./commands/get.js"),
+  master: () => import("./commands/master.js"),
+  ping: () => import("./commands/ping.js"),
+  state: () => import("./commands/state.js"),
+  top: () => import("./commands/top.js"),
+};
+
+const LONGEST_SECONDS = 2_000_000;
+
+/** `signal` fires when the user interrupts. */
+export function createProgram(signal: AbortSignal): Command {
+  const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
+  const program = new Command("flintwire")
+    .description("Talk to flintwire endpoints and operate a standalone Spark cluster, without a JVM.")
+    .version(version)
+    .enablePositionalOptions()
+    .exitOverride()
+    .configureOutput({
+      outputError: (text) =>
+        warn(
+          text
+            .replace(/^error: /, "")
+            .trim()
+            .replaceAll("\n", " "),
+        ),
+    });
+  addEnvCommands(program.commandsGroup("For any env:"), signal);
+  addMasterCommands(program.commandsGroup("For Spark:"), signal);
+  addDriverCommands(program, signal);
+  return program;
+}
+
+function addEnvCommands(program: Command, signal: AbortSignal): void {
+  command(program, "ping", "say whether an env answers, what it speaks and how fast")
+    .argument("<address>", "host:port, or spark://name@host:port to look for an endpoint too")
+    .action(async (address, flags) => (await load.ping()).ping(address, flags, signal));
+  command(program, "ask", "ask an endpoint, and print its reply as JSON")
+    .argument("<uri>", "spark://name@host:port")
+    .argument("<json>", "the message, or - to read it from standard input")
+    .action(async (uri, json, flags) => (await load.call()).ask(uri, json, flags, signal));
+  command(program, "send", "send an endpoint a message that has no reply")
+    .argument("<uri>", "spark://name@host:port")
+    .argument("<json>", "the message, or - to read it from standard input")
+    .action(async (uri, json, flags) => (await load.call()).send(uri, json, flags, signal));
+  command(program, "get", "download a file that an env serves")
+    .argument("<uri>", "such as spark://host:port/files/NAME")
+    .argument("[destination]", "a file, a folder, or - for standard output", ".")
+    .option("-f, --force", "replace a file that exists")
+    .action(async (uri, destination, flags) => (await load.get()).get(uri, destination, flags, signal));
+  command(program, "top", "show a live table of an env that has serveStats on")
+    .argument("<address>", "host:port")
+    .option("--interval <seconds>", "time between updates", seconds, 1)
+    .option("-n, --count <updates>", "stop after this many (default: 1, or no end on a terminal)", count)
+    .action(async (address, flags) => (await load.top()).top(address, flags, signal));
+}
+
+function addMasterCommands(program: Command, signal: AbortSignal): void {
+  masterCommand(program, "state", "list a Master's workers, applications and drivers")
+    .option("--show-secrets", "leave secrets and environments in the JSON")
+    .action(async (flags) => (await load.state()).state(flags, signal));
+  addSubmit(program, signal);
+  masterCommand(program, "status", "show the state of a driver")
+    .argument("<driver-id>")
+    .option("--wait", "follow the driver to its end, and fail if it does")
+    .action(async (id, flags) => (await load.master()).status(id, flags, signal));
+  masterCommand(program, "kill", "kill a driver")
+    .argument("<driver-id>")
+    .option("--wait", "return only when the driver has ended")
+    .action(async (id, flags) => (await load.master()).kill(id, flags, signal));
+  masterCommand(program, "decommission", "decommission the workers on some hosts")
+    .argument("<host...>")
+    .action(async (hosts, flags) => (await load.master()).decommission(hosts, flags, signal));
+}
+
+function addSubmit(program: Command, signal: AbortSignal): void {
+  const submit = masterCommand(program, "submit", "run an application in cluster mode, as spark-submit does")
+    .argument("<jar>", "a path or URI that the Worker can open")
+    .argument("[args...]", "everything after the jar goes to the application")
+    .passThroughOptions()
+    .option("--class <name>", "the application's main class")
+    .option("--supervise", "restart the driver when it fails")
+    .option("--env <name[=value]>", "give the driver a variable (repeatable)", collect)
+    .option("--wait", "follow the driver to its end, and fail if it does");
+  const settings: Record<string, string> = {};
+  for (const { flag, value, setting } of SETTING_FLAGS) {
+    submit.option(`--${flag} <${value}>`, `sets ${setting}`).on(`option:${flag}`, (given: string) => {
+      settings[setting] = given;
+    });
+  }
+  for (const [flag, reason] of Object.entries(REFUSED_FLAGS)) {
+    submit.addOption(new Option(`--${flag} [value]`).hideHelp()).on(`option:${flag}`, () => {
+      throw new CommandError(EXIT.usage, `--${flag} is not supported: ${reason}`);
+    });
+  }
+  submit.action(async (jar, args, flags) =>
+    (await load.master()).submit([jar, ...args], { ...flags, settings }, signal),
+  );
+}
+
+function addDriverCommands(program: Command, signal: AbortSignal): void {
+  const driver = program.command("driver").description("look inside the driver of a running application");
+  masterCommand(driver, "threads", "dump the driver's threads")
+    .argument("<app-id>")
+    .action(async (id, flags) => (await load.driver()).threads(id, flags, signal));
+  masterCommand(driver, "memory", "show the storage memory of the driver and its executors")
+    .argument("<app-id>")
+    .action(async (id, flags) => (await load.driver()).memory(id, flags, signal));
+  masterCommand(driver, "conf", "show the application's settings")
+    .argument("<app-id>")
+    .option("--show-secrets", "do not redact")
+    .action(async (id, flags) => (await load.driver()).conf(id, flags, signal));
+}
+
+function command(parent: Command, name: string, description: string): Command {
+  return parent
+    .command(name)
+    .description(description)
+    .optionsGroup("Common options:")
+    .option("-c, --conf <key=value>", "a spark.* setting (repeatable)", collect)
+    .option("--properties-file <path>", "read settings from this file, not spark-defaults.conf")
+    .option("--load-spark-defaults", "read spark-defaults.conf as well as --properties-file")
+    .option("--secret-file <path>", "authenticate with the secret in this file")
+    .option("--timeout <seconds>", "time allowed for each request (default: 30)", seconds)
+    .option("--json", "print JSON")
+    .optionsGroup("Options:");
+}
+
+function masterCommand(parent: Command, name: string, description: string): Command {
+  return command(parent, name, description).option("--master <url>", "spark://host:port[,host:port]");
+}
+
+function collect(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
+function seconds(text: string): number {
+  if (Number(text) >= 0.001 && Number(text) <= LONGEST_SECONDS) return Number(text);
+  throw new InvalidArgumentError("Expected a number of seconds above 0.");
+}
+
+function count(text: string): number {
+  if (/^[1-9]\d*$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Expected a whole number above 0.");
+}

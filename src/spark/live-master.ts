@@ -1,0 +1,76 @@
+import { formatAddress, formatEndpointUri, type RpcAddress } from "../common/address.js";
+import { messageOf, RpcError } from "../common/errors.js";
+import type { AskOptions, Ref } from "../common/ref.js";
+import { printable } from "../common/text.js";
+import type { RpcEnv } from "../rpc/env.js";
+import type { MasterEndpoint } from "./master-messages.js";
+import { type DriverStatus, toDriverStatus } from "./master-state.js";
+
+const NOT_ALIVE = /^Current state is not alive: (\w+)/;
+/** Which failure to report when no Master is live: the first that a user could mend. */
+const TELLING_CODES = ["ABORTED", "ENV_STOPPED", "AUTH_FAILED", "TLS_FAILED", "UID_MISMATCH"];
+
+export interface LiveMaster {
+  readonly ref: Ref<MasterEndpoint>;
+  readonly status: DriverStatus | undefined;
+}
+
+/**
+ * Asks every Master at once for a driver's status, and takes the first that is live. That request is the
+ * smallest that every release answers differently on standby, and any id will do.
+ */
+export async function findLiveMaster(
+  env: RpcEnv,
+  addresses: readonly RpcAddress[],
+  options: AskOptions,
+  driverId = "",
+): Promise<LiveMaster> {
+  const search = new AbortController();
+  const stop = (): void => search.abort(options.signal?.reason);
+  if (options.signal?.aborted) stop();
+  options.signal?.addEventListener("abort", stop);
+  try {
+    const ask = { ...options, signal: search.signal };
+    return await Promise.any(addresses.map((address) => probe(env, address, driverId, ask)));
+  } catch (error) {
+    throw noLiveMaster(addresses, (error as AggregateError).errors);
+  } finally {
+    options.signal?.removeEventListener("abort", stop);
+    stop();
+  }
+}
+
+/** Throws if `text` is how a Master that is not live refuses a request. */
+export function checkIsLive(ref: { readonly uri: string }, text: string): void {
+  const state = NOT_ALIVE.exec(text)?.[1];
+  if (state === undefined) return;
+  const address = ref.uri.slice(ref.uri.indexOf("@") + 1);
+  throw new RpcError("CONNECT_FAILED", `The Master at ${address} is in the state ${printable(state)}`);
+}
+
+async function probe(
+  env: RpcEnv,
+  address: RpcAddress,
+  driverId: string,
+  options: AskOptions,
+): Promise<LiveMaster> {
+  const ref = env.endpointRef<MasterEndpoint>(formatEndpointUri({ name: "Master", address }));
+  const reply = await ref.ask({ type: "RequestDriverStatus", driverId }, options);
+  if (reply?.type !== "DriverStatusResponse") {
+    throw new RpcError("PROTOCOL_ERROR", `${formatAddress(address)} does not answer as a Spark Master does`);
+  }
+  if (!reply.found) checkIsLive(ref, messageOf(reply.exception));
+  return { ref, status: toDriverStatus(driverId, reply) };
+}
+
+function noLiveMaster(addresses: readonly RpcAddress[], failures: readonly unknown[]): unknown {
+  if (addresses.length === 1) return failures[0];
+  const telling = failures.find(
+    (failure) => failure instanceof RpcError && TELLING_CODES.includes(failure.code),
+  );
+  const reasons = failures.map((failure) => messageOf(failure).replace(/\.$/, "")).join("; ");
+  return (
+    telling ??
+    new RpcError("CONNECT_FAILED", `No Master is live: ${reasons}`, { cause: new AggregateError(failures) })
+  );
+}

@@ -1,0 +1,194 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { RpcAddress } from "../common/address.js";
+import { RpcError } from "../common/errors.js";
+import { checkOption, rules } from "../common/options.js";
+import type { AskOptions, Ref } from "../common/ref.js";
+import { printable, quote } from "../common/text.js";
+import { RpcEnv } from "../rpc/env.js";
+import type { RpcEnvOptions } from "../rpc/options.js";
+import {
+  askOptions,
+  type ClientOptions,
+  envOptionsOf,
+  namesRule,
+  type RequestOptions,
+} from "./client-options.js";
+import { DriverClient } from "./driver.js";
+import { checkIsLive, findLiveMaster } from "./live-master.js";
+import { MASTER_CLASSES, type MasterEndpoint } from "./master-messages.js";
+import { type DriverStatus, type MasterState, toMasterState } from "./master-state.js";
+import { parseMasterUrl } from "./master-url.js";
+import type { RedactionOptions } from "./redaction.js";
+import { describeDriver, type Submission, settingsOfAuth } from "./submission.js";
+
+export interface WatchOptions extends RequestOptions {
+  /** Time between polls. Default: 250. */
+  readonly intervalMs?: number | undefined;
+  /** How long to keep polling while no Master is live, as in a failover. Default: 120,000. */
+  readonly maxOutageMs?: number | undefined;
+}
+
+const WATCH_RULES = { intervalMs: rules.integer(1, 3_600_000), maxOutageMs: rules.duration };
+const OUTAGE_CODES = [
+  "CONNECT_FAILED",
+  "CONNECTION_CLOSED",
+  "CONNECTION_IDLE",
+  "PEER_UNRESPONSIVE",
+  "TIMEOUT",
+];
+
+/** A client of a standalone cluster. Each request goes to whichever Master is live at the time. */
+export class MasterClient {
+  readonly #env: RpcEnv;
+  readonly #url: string;
+  readonly #addresses: readonly RpcAddress[];
+  readonly #options: RpcEnvOptions;
+
+  private constructor(env: RpcEnv, url: string, addresses: readonly RpcAddress[], options: RpcEnvOptions) {
+    this.#env = env;
+    this.#url = url;
+    this.#addresses = addresses;
+    this.#options = options;
+  }
+
+  /** Fails unless a Master in `url`, which is `spark://host:port` or `spark://a:7077,b:7077`, is live. */
+  static async connect(url: string, options: ClientOptions = {}): Promise<MasterClient> {
+    const addresses = parseMasterUrl(url);
+    const envOptions = envOptionsOf(options);
+    const env = await RpcEnv.create({ ...envOptions, classes: MASTER_CLASSES });
+    try {
+      await findLiveMaster(env, addresses, askOptions("MasterClient.connect", { signal: options.signal }));
+      return new MasterClient(env, url, addresses, envOptions);
+    } catch (error) {
+      await env.shutdown();
+      throw error;
+    }
+  }
+
+  async state(options: RequestOptions & RedactionOptions = {}): Promise<MasterState> {
+    const ask = askOptions("state", options, { showSecrets: rules.boolean });
+    const reply = await (await this.#live(ask)).ask({ type: "RequestMasterState" }, ask);
+    return toMasterState(reply, options.showSecrets ?? false);
+  }
+
+  /** Gives the driver's id once the Master has queued it. Only its status says whether it starts. */
+  async submit(submission: Submission, options: RequestOptions = {}): Promise<string> {
+    const ask = askOptions("submit", options);
+    const driverDescription = describeDriver(submission, this.#url, settingsOfAuth(this.#options.auth));
+    const master = await this.#live(ask);
+    const { success, driverId, message } = await master.ask(
+      { type: "RequestSubmitDriver", driverDescription },
+      ask,
+    );
+    if (success && driverId !== undefined) return driverId;
+    checkIsLive(master, message);
+    throw new RpcError("REQUEST_FAILED", `The Master refused the driver: ${printable(message)}`, {
+      delivery: "handled",
+    });
+  }
+
+  /** Undefined if the Master knows no such driver. */
+  async status(driverId: string, options: RequestOptions = {}): Promise<DriverStatus | undefined> {
+    checkOption("driverId", driverId, rules.string);
+    return (await findLiveMaster(this.#env, this.#addresses, askOptions("status", options), driverId)).status;
+  }
+
+  /** Yields a driver's status now and at each change that a poll sees, until it has ended. */
+  async *watch(driverId: string, options: WatchOptions = {}): AsyncGenerator<DriverStatus, void> {
+    const ask = askOptions("watch", options, WATCH_RULES);
+    const { intervalMs = 250, maxOutageMs = 120_000 } = options;
+    let previous: DriverStatus | undefined;
+    for (;;) {
+      const status = await this.#statusDespiteOutage(driverId, ask, intervalMs, maxOutageMs);
+      if (!status) {
+        throw new RpcError("REQUEST_FAILED", `The Master knows no driver ${quote(driverId)}`, {
+          delivery: "handled",
+        });
+      }
+      if (status.state !== previous?.state || status.workerId !== previous.workerId) yield status;
+      if (status.ended) return;
+      previous = status;
+      await pause(intervalMs, ask.signal);
+    }
+  }
+
+  /** A driver's final status, whether it succeeded or not. */
+  async wait(driverId: string, options: WatchOptions = {}): Promise<DriverStatus> {
+    let last: DriverStatus | undefined;
+    for await (const status of this.watch(driverId, options)) last = status;
+    return last as DriverStatus;
+  }
+
+  /** Starts to kill a driver. False if it has already ended, or is unknown. */
+  async kill(driverId: string, options: RequestOptions = {}): Promise<boolean> {
+    checkOption("driverId", driverId, rules.string);
+    const ask = askOptions("kill", options);
+    const master = await this.#live(ask);
+    const { success, message } = await master.ask({ type: "RequestKillDriver", driverId }, ask);
+    checkIsLive(master, message);
+    return success;
+  }
+
+  /** The Master replaces them unless the application has lowered its target. False if it is unknown. */
+  async killExecutors(
+    appId: string,
+    executorIds: readonly string[],
+    options: RequestOptions = {},
+  ): Promise<boolean> {
+    checkOption("appId", appId, rules.string);
+    checkOption("executorIds", executorIds, namesRule);
+    const ask = askOptions("killExecutors", options);
+    return (await this.#live(ask)).ask({ type: "KillExecutors", appId, executorIds: [...executorIds] }, ask);
+  }
+
+  /** Decommissions the workers on `hosts`, and gives their number. */
+  async decommission(hosts: readonly string[], options: RequestOptions = {}): Promise<number> {
+    checkOption("hosts", hosts, namesRule);
+    const ask = askOptions("decommission", options);
+    return (await this.#live(ask)).ask({ type: "DecommissionWorkersOnHosts", hostnames: [...hosts] }, ask);
+  }
+
+  /** A client of an active application's driver, which the caller closes. Undefined if there is none. */
+  async driver(appId: string, options: RequestOptions = {}): Promise<DriverClient | undefined> {
+    checkOption("appId", appId, rules.string);
+    const { activeApps } = await this.state(askOptions("driver", options));
+    const address = activeApps.find((app) => app.id === appId)?.driverAddress;
+    return address && DriverClient.connect(address, { ...this.#options, signal: options.signal });
+  }
+
+  close(): Promise<void> {
+    return this.#env.shutdown();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #live(options: AskOptions): Promise<Ref<MasterEndpoint>> {
+    return (await findLiveMaster(this.#env, this.#addresses, options)).ref;
+  }
+
+  async #statusDespiteOutage(
+    driverId: string,
+    ask: AskOptions,
+    intervalMs: number,
+    maxOutageMs: number,
+  ): Promise<DriverStatus | undefined> {
+    const giveUpAt = performance.now() + maxOutageMs;
+    for (;;) {
+      try {
+        return await this.status(driverId, ask);
+      } catch (error) {
+        const isOutage = error instanceof RpcError && OUTAGE_CODES.includes(error.code);
+        if (!isOutage || performance.now() >= giveUpAt) throw error;
+      }
+      await pause(intervalMs, ask.signal);
+    }
+  }
+}
+
+function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+  return sleep(ms, undefined, { signal }).catch(() => {
+    throw new RpcError("ABORTED", "Watching the driver was aborted", { cause: signal?.reason });
+  });
+}

@@ -1,0 +1,111 @@
+import { readJava } from "flintwire/java";
+import { describe, expect, it } from "vitest";
+import { recorded, recordedSpark } from "../spark/recorded-spark.js";
+import { flintwire, flintwireJson } from "./run.js";
+
+const RELEASE = "4.1.2";
+const ONE_LINE = /^flintwire: [^\n]+\n$/;
+
+async function master(replies) {
+  const spark = await recordedSpark(RELEASE, replies);
+  return { ...spark, options: { env: { MASTER: spark.url } } };
+}
+
+describe("state", () => {
+  it("prints tables in which a name cannot drive the terminal", async () => {
+    const { body } = recorded(RELEASE, "master-state-busy-reply");
+    body.write("\u001b[2J", body.indexOf("\u0000\u0004demo") + 2);
+    const { options } = await master({ RequestMasterState: body });
+    const { stdout } = await flintwire(["state"], options);
+    expect(stdout).toMatch(/^worker-\S+ +127\.0\.0\.1:27078 +4 +3\.0 GiB$/m);
+    expect(stdout).toMatch(/^app-\S+ +2026-\S+ +spark +1 +\\u001b\[2J$/m);
+    expect(stdout).not.toContain("\u001b");
+  });
+
+  it("redacts environments in JSON unless asked not to", async () => {
+    const { url } = await master({ RequestMasterState: "master-state-submitted-reply" });
+    const tokenIn = async (...flags) =>
+      (await flintwireJson(["state", "--master", url, ...flags])).activeDrivers[0].environment.MY_TOKEN;
+    expect(await tokenIn()).toBe("*********(redacted)");
+    expect(await tokenIn("--show-secrets")).toBe("abc");
+  });
+});
+
+describe("submit", () => {
+  const submitting = (status) =>
+    master({ RequestSubmitDriver: "submit-driver-reply", RequestDriverStatus: status });
+
+  it("gives everything after the jar to the application, and returns while it runs", async () => {
+    const { options, requests } = await submitting("driver-status-running-reply");
+    const flags = ["--class=A", "--driver-java-options", "-Da=1", "--driver-cores", "2", "--supervise"];
+    const status = await flintwireJson(["submit", ...flags, "/a.jar", "--wait", "--queue", "-h"], options);
+    expect(status).toMatchObject({ state: "RUNNING", ended: false });
+    const sent = readJava(requests.find((bytes) => bytes.includes("RequestSubmitDriver"))).fields
+      .driverDescription.fields;
+    expect(sent).toMatchObject({ cores: 2, supervise: true });
+    expect(sent.command.fields.arguments.slice(2)).toEqual(["A", "--wait", "--queue", "-h"]);
+    expect(sent.command.fields.javaOpts.at(-1)).toBe("-Da=1");
+    expect(sent.command.fields.environment.size).toBe(0);
+  });
+
+  it("fails for a driver that cannot start, even without --wait", async () => {
+    const { options } = await submitting("driver-status-error-reply");
+    expect(await flintwire(["submit", "--class", "A", "/a.jar"], options)).toEqual({
+      code: 1,
+      stdout: expect.stringMatching(/^Submitted driver-\S+\nERROR\n$/),
+      stderr: expect.stringMatching(/ended as ERROR: .*NoSuchFileException: \/var\/spark\/missing.jar\n$/),
+    });
+  });
+
+  it.each([
+    [["--class", "A", "--deploy-mode", "client", "a.jar"], '"client" is not supported'],
+    [["--class", "A", "--packages", "g:a:1", "a.jar"], "--packages is not supported"],
+    [["--class", "A", "--keytab=k", "a.jar"], "--keytab is not supported"],
+    [["--class", "A", "--master", "yarn", "a.jar"], "YARN has no Master"],
+    [["--class", "A", "--conf", "hunter2", "a.jar"], "--conf number 1 is not KEY=VALUE"],
+    [["--class", "A", "--properties-file", "/no/such.conf", "a.jar"], "/no/such.conf"],
+    [["--clas", "A", "a.jar"], "unknown option '--clas'"],
+    [["a.jar"], "--class is needed"],
+    [["a.py"], "no Python"],
+  ])("refuses %j before it says anything to the Master", async (args, message) => {
+    const { options, requests } = await submitting("driver-status-running-reply");
+    const result = await flintwire(["submit", ...args], options);
+    expect(result).toEqual({ code: 2, stdout: "", stderr: expect.stringMatching(ONE_LINE) });
+    expect(result.stderr).toContain(message);
+    expect(requests).toEqual([]);
+  });
+});
+
+describe("status and kill", () => {
+  it("succeed for a killed driver, unless waiting for its success", async () => {
+    const { options } = await master({ RequestDriverStatus: "driver-status-killed-reply" });
+    expect(await flintwire(["status", "d"], options)).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/State +KILLED/),
+    });
+    expect((await flintwire(["status", "--wait", "d"], options)).code).toBe(1);
+  });
+
+  it("tell an unknown driver from one that has ended, and from a standby", async () => {
+    const { options, answers } = await master({ RequestKillDriver: "kill-driver-again-reply" });
+    expect((await flintwire(["status", "d"], options)).code).toBe(5);
+    expect((await flintwire(["kill", "d"], options)).code).toBe(5);
+    answers.RequestDriverStatus = "driver-status-killed-reply";
+    expect(await flintwire(["kill", "d"], options)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("already ended"),
+    });
+    answers.RequestDriverStatus = "standby-status-reply";
+    expect(await flintwire(["status", "d"], options)).toMatchObject({
+      code: 3,
+      stderr: expect.stringContaining("STANDBY"),
+    });
+  });
+
+  it("need a Master", async () => {
+    expect(await flintwire(["status", "d"])).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining("--master"),
+    });
+  });
+});
