@@ -1,0 +1,46 @@
+/** Callers waiting for the same moment. It costs nothing until one waits. */
+export class Waiters {
+  #promise: Promise<void> | undefined;
+  #resolve: (() => void) | undefined;
+
+  wait(): Promise<void> {
+    this.#promise ??= new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+    return this.#promise;
+  }
+
+  wake(): void {
+    if (!this.#resolve) return;
+    this.#resolve();
+    this.#promise = undefined;
+    this.#resolve = undefined;
+  }
+}
+
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setImmediate(resolve));
+}
+
+/**
+ * Calls `expire` after `ms` (never, for Infinity), and returns a function that cancels that.
+ * Sockets are read first, so that a stall of our own does not count against a peer.
+ */
+export function setDeadline(ms: number, expire: () => void): () => void {
+  if (ms === Infinity) return () => {};
+  let immediate: NodeJS.Immediate | undefined;
+  const timer = setTimeout(() => {
+    immediate = setImmediate(expire);
+  }, ms).unref();
+  return () => {
+    clearTimeout(timer);
+    clearImmediate(immediate);
+  };
+}
+
+const FIRST_DELAY_MS = 100;
+
+/** Doubles with each failure up to `maxMs`. Half of it is random, so that peers do not retry in step. */
+export function backoffMs(failures: number, maxMs: number): number {
+  return (Math.min(FIRST_DELAY_MS * 2 ** failures, maxMs) * (1 + Math.random())) / 2;
+}

@@ -1,0 +1,79 @@
+export interface Timed {
+  /** These three belong to {@link Deadlines}. */
+  bucket: Bucket | undefined;
+  previous: Timed | undefined;
+  next: Timed | undefined;
+  expire(): void;
+}
+
+/** Everything that falls due at about the same time, newest first, under one timer. */
+export interface Bucket {
+  readonly dueAt: number;
+  readonly timer: NodeJS.Timeout;
+  first: Timed | undefined;
+}
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** How late a timeout may fire: a 32nd of it, and 100 ms at most. */
+function slackMs(timeoutMs: number): number {
+  return Math.min(Math.ceil(timeoutMs / 32), 100);
+}
+
+/** Timeouts without a timer each: adding and removing one only moves a few pointers. */
+export class Deadlines {
+  readonly #buckets = new Map<number, Bucket>();
+  /** Kept even while empty, because the next call most likely falls into it. */
+  #newest: Bucket | undefined;
+
+  add(item: Timed, now: number, timeoutMs: number): void {
+    if (timeoutMs === Infinity) return;
+    const slack = slackMs(timeoutMs);
+    const dueAt = Math.ceil((now + timeoutMs) / slack) * slack;
+    const bucket = this.#newest?.dueAt === dueAt ? this.#newest : this.#switchTo(dueAt, now);
+    item.bucket = bucket;
+    item.next = bucket.first;
+    if (bucket.first) bucket.first.previous = item;
+    bucket.first = item;
+  }
+
+  remove(item: Timed): void {
+    const { bucket, previous, next } = item;
+    if (!bucket) return;
+    if (previous) previous.next = next;
+    else bucket.first = next;
+    if (next) next.previous = previous;
+    item.bucket = item.previous = item.next = undefined;
+    if (!bucket.first && bucket !== this.#newest) this.#drop(bucket);
+  }
+
+  close(): void {
+    for (const bucket of this.#buckets.values()) this.#drop(bucket);
+  }
+
+  #switchTo(dueAt: number, now: number): Bucket {
+    if (this.#newest && !this.#newest.first) this.#drop(this.#newest);
+    const bucket: Bucket = this.#buckets.get(dueAt) ?? {
+      dueAt,
+      // Node's timers can be a millisecond early by this clock.
+      timer: setTimeout(() => this.#expire(bucket), Math.min(dueAt - now + 1, LONGEST_TIMER_MS)).unref(),
+      first: undefined,
+    };
+    this.#buckets.set(dueAt, bucket);
+    this.#newest = bucket;
+    return bucket;
+  }
+
+  #expire(bucket: Bucket): void {
+    this.#drop(bucket);
+    const due: Timed[] = [];
+    for (let item = bucket.first; item; item = item.next) due.push(item);
+    for (const item of due.reverse()) item.expire();
+  }
+
+  #drop(bucket: Bucket): void {
+    clearTimeout(bucket.timer);
+    if (this.#buckets.get(bucket.dueAt) === bucket) this.#buckets.delete(bucket.dueAt);
+    if (this.#newest === bucket) this.#newest = undefined;
+  }
+}

@@ -1,0 +1,40 @@
+import type { Limits } from "../options.js";
+
+/** An amount of messages, by count and by encoded size. */
+export interface Load {
+  readonly messages: number;
+  readonly bytes: number;
+}
+
+const LARGEST_WINDOW: Load = { messages: 2048, bytes: 4 * 1024 * 1024 };
+
+/** The levels of an inbox, from the lowest up. */
+export interface Capacity {
+  /** What a native sender may have on its way to one endpoint without hearing back. */
+  readonly window: Load;
+  /** From here senders are told to slow down. One more window still fits under `full`. */
+  readonly crowded: Load;
+  /** From here asks that no credit governs are refused. */
+  readonly full: Load;
+  /** From here such sends are dead letters. They get more room because nobody can retry them. */
+  readonly overflowing: Load;
+}
+
+export function inboxCapacity(limits: Limits): Capacity {
+  const full: Load = { messages: limits.maxInboxMessages, bytes: limits.maxInboxBytes };
+  const level = (of: (unit: keyof Load) => number): Load => ({
+    messages: Math.max(1, of("messages")),
+    bytes: Math.max(1, of("bytes")),
+  });
+  const window = level((unit) => Math.min(Math.floor(full[unit] / 4), LARGEST_WINDOW[unit]));
+  return {
+    window,
+    crowded: level((unit) => Math.min(full[unit] - window[unit], 2 * window[unit])),
+    full,
+    overflowing: level((unit) => 2 * full[unit]),
+  };
+}
+
+export function reaches(load: Load, level: Load): boolean {
+  return load.messages >= level.messages || load.bytes >= level.bytes;
+}

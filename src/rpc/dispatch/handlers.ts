@@ -1,0 +1,61 @@
+import { RpcError } from "../../common/errors.js";
+import { checkOption, rules } from "../../common/options.js";
+import { quote } from "../../common/text.js";
+import type { Context, EndpointDefinition, Handlers } from "../endpoint.js";
+import { Refusal } from "./outcomes.js";
+
+export type Handle = (message: unknown, context: Context) => unknown;
+
+const HOOKS = ["onStart", "onStop", "onError", "onConnected", "onDisconnected", "onNetworkError"] as const;
+
+/** A handler may give the table another form of itself, which expects the message's `type` field. */
+export const IN_TABLE: unique symbol = Symbol("flintwire.inTable");
+
+const handlersRule = rules.rule(
+  "a function, or a plain object of functions",
+  (value) =>
+    typeof value === "function" ||
+    (rules.object(value) === undefined &&
+      Object.values(value as object).every((handler) => typeof handler === "function")),
+);
+
+export function checkEndpoint(name: string, endpoint: unknown): asserts endpoint is EndpointDefinition {
+  checkOption(`endpoint ${quote(name)}`, endpoint, rules.object);
+  const known = {
+    receive: handlersRule,
+    receiveAndReply: handlersRule,
+    concurrency: rules.limit,
+    ...Object.fromEntries(HOOKS.map((hook) => [hook, rules.function])),
+  };
+  const parts = endpoint as Record<string, unknown>;
+  for (const [key, rule] of Object.entries(known)) {
+    if (parts[key] !== undefined) checkOption(`${key} of endpoint ${quote(name)}`, parts[key], rule);
+  }
+  // Other fields may be the endpoint's own state, but one that looks like a hook is a slip.
+  const slip = Object.keys(parts).find((key) => /^(on[A-Z]|rec[ei]+ve)/.test(key) && !(key in known));
+  if (slip !== undefined) {
+    const text = `Endpoint ${quote(name)} has an unknown ${quote(slip)}. It takes: ${Object.keys(known).join(", ")}`;
+    throw new RpcError("INVALID_OPTION", text);
+  }
+}
+
+/** One function for all of an endpoint's asks, or all of its sends. */
+export function toHandle(
+  name: string,
+  endpoint: EndpointDefinition,
+  side: "receive" | "receiveAndReply",
+): Handle {
+  const handlers: Handlers = endpoint[side] ?? {};
+  if (typeof handlers === "function") return handlers.bind(endpoint);
+  const table = new Map<unknown, Handle>();
+  for (const [type, handler] of Object.entries<Handle & { [IN_TABLE]?: Handle }>(handlers)) {
+    table.set(type, (handler[IN_TABLE] ?? handler).bind(handlers));
+  }
+  return (message, context) => {
+    const type = (message as { type?: unknown } | null | undefined)?.type;
+    const handler = table.get(type);
+    if (handler) return handler(message, context);
+    const what = typeof type === "string" ? `type ${quote(type)}` : "a message without a type";
+    throw new Refusal("UNSUPPORTED_MESSAGE", `Endpoint ${quote(name)} has no ${side} handler for ${what}`);
+  };
+}

@@ -1,0 +1,97 @@
+import type { RpcError } from "../common/errors.js";
+import type {
+  AnyFunction,
+  Contract,
+  Detached,
+  Metadata,
+  Output,
+  Parameter,
+  Peer,
+  Ref,
+  WithoutTypeField,
+} from "../common/ref.js";
+import type { PeerIdentity } from "../transport/authenticator.js";
+import type { RpcEnv } from "./env.js";
+
+/** What a hook is given. */
+export interface EndpointContext<P = unknown> {
+  readonly self: Ref<P>;
+  readonly env: RpcEnv;
+  /** In a hook, fires when the endpoint begins to stop. */
+  readonly signal: AbortSignal;
+  /** Stops this endpoint, once the messages that it already has are handled. */
+  stop(): void;
+}
+
+/** What a handler is given. */
+export interface Context<P = unknown> extends EndpointContext<P> {
+  readonly sender: Peer;
+  /** Who the sender's connection proved to be. Absent without `auth` or `tls`, and in a local call. */
+  readonly identity: PeerIdentity | undefined;
+  readonly metadata: Metadata;
+  /** Fires when the caller aborts, times out or is lost, and when a shutdown runs out of time. */
+  readonly signal: AbortSignal;
+}
+
+/** A hook takes its turn in the inbox like a message, and may return a promise or `detached(...)`. */
+export interface Hooks<P = unknown> {
+  /** How many handlers and hooks may be in progress at once. Default: 1. */
+  concurrency?: number;
+  /** Finishes before any message is handled. */
+  onStart?(context: EndpointContext<P>): unknown;
+  /** Runs last, and alone. */
+  onStop?(context: EndpointContext<P>): unknown;
+  /** Gets what a handler or another hook threw. */
+  onError?(error: unknown, context: EndpointContext<P>): unknown;
+  onConnected?(peer: Peer, context: EndpointContext<P>): unknown;
+  onDisconnected?(peer: Peer, reason: RpcError, context: EndpointContext<P>): unknown;
+  /** A connection broke, rather than closed. It comes before any `onDisconnected`. */
+  onNetworkError?(peer: Peer, error: RpcError, context: EndpointContext<P>): unknown;
+}
+
+// Declared as a method, whose parameters are checked both ways, so that any message type fits.
+type Handler = { handle(message: unknown, context: Context): unknown }["handle"];
+
+/** A table keyed by the message's `type`, or one function that takes every message. */
+export type Handlers = Record<string, Handler> | Handler;
+
+/** The least that describes an endpoint to its callers. */
+export interface Protocol {
+  receive?: unknown;
+  receiveAndReply?: unknown;
+}
+
+export interface EndpointDefinition extends Hooks {
+  receive?: Handlers;
+  receiveAndReply?: Handlers;
+}
+
+type Reply<R> = R | Detached<R> | PromiseLike<R | Detached<R>>;
+type HandlerFor<F, P, Side> = (
+  message: Parameter<F>,
+  context: Context<P>,
+) => Side extends "receive" ? unknown : Reply<Output<F>>;
+
+/** The handlers that protocol `P` calls for, and any hooks. */
+export type Implementation<P> = Hooks<P> & {
+  [Side in keyof P & keyof Protocol]: P[Side] extends AnyFunction
+    ? HandlerFor<P[Side], P, Side>
+    : { [Type in keyof P[Side]]: HandlerFor<P[Side][Type], P, Side> };
+};
+
+type NoHandlers = Record<never, never>;
+
+/** Infers an endpoint's protocol from its handlers. */
+export function defineEndpoint<Asks extends Handlers = NoHandlers, Sends extends Handlers = NoHandlers>(
+  definition: Hooks & {
+    receiveAndReply?: Asks & Handlers & WithoutTypeField<Asks>;
+    receive?: Sends & Handlers & WithoutTypeField<Sends>;
+  },
+): { receiveAndReply: Contract<Asks>; receive: Contract<Sends> } {
+  return definition as never;
+}
+
+/** Checks an endpoint against an interface, which endpoints that refer to each other need. */
+export function implementEndpoint<P>(implementation: Implementation<P>): P {
+  return implementation as P;
+}

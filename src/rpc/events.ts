@@ -1,0 +1,108 @@
+import { type Channel, channel } from "node:diagnostics_channel";
+import { messageOf, type RpcError } from "../common/errors.js";
+import type { Peer } from "../common/ref.js";
+import { printable, quote } from "../common/text.js";
+import type { RpcEnv } from "./env.js";
+
+/** A one-way message that was not delivered, or may not have been: see `error.delivery`. */
+export interface DeadLetter {
+  /** "outgoing" if this env sent it, "incoming" if this env refused a peer's. */
+  readonly direction: "outgoing" | "incoming";
+  readonly peer: Peer;
+  readonly endpoint: string;
+  /** Undefined if it could not be recovered. */
+  readonly message: unknown;
+  readonly error: RpcError;
+}
+
+/** Called as pino is: the fields, then the text. */
+export interface Logger {
+  debug(fields: object, text: string): void;
+  warn(fields: object, text: string): void;
+  error(fields: object, text: string): void;
+}
+
+/** What goes out on each `flintwire:*` diagnostics channel, along with the `env`. */
+export interface DiagnosticEvents {
+  "flintwire:connected": { readonly peer: Peer; readonly dialect: "native" | "spark" };
+  "flintwire:disconnected": { readonly peer: Peer; readonly reason: RpcError };
+  "flintwire:dead-letter": DeadLetter;
+  "flintwire:handler-error": { readonly endpoint: string; readonly error: unknown };
+  "flintwire:slow-handler": { readonly endpoint: string; readonly durationMs: number };
+  "flintwire:warning": { readonly text: string };
+}
+
+// Held here because Node keeps channels only weakly.
+const channels = new Map<keyof DiagnosticEvents, Channel>();
+
+interface Listeners {
+  readonly logger?: Logger | undefined;
+  readonly onDeadLetter?: ((letter: DeadLetter) => void) | undefined;
+}
+
+/** Tells the diagnostics channels, the logger and `onDeadLetter` what happens in one env. */
+export class Events {
+  deadLetters = 0;
+  readonly #env: RpcEnv;
+  readonly #listeners: Listeners;
+
+  constructor(env: RpcEnv, listeners: Listeners) {
+    this.#env = env;
+    this.#listeners = listeners;
+  }
+
+  connected(peer: Peer, dialect: "native" | "spark"): void {
+    this.#publish("flintwire:connected", { peer, dialect });
+    this.#log("debug", { peer: peer.id, dialect }, `Connected to ${peer.id}`);
+  }
+
+  disconnected(peer: Peer, reason: RpcError): void {
+    this.#publish("flintwire:disconnected", { peer, reason });
+    this.#log("debug", { peer: peer.id, code: reason.code }, `Lost ${peer.id}: ${reason.message}`);
+  }
+
+  deadLetter(letter: DeadLetter): void {
+    this.deadLetters++;
+    this.#publish("flintwire:dead-letter", letter);
+    const { direction, peer, endpoint, error } = letter;
+    const fields = { direction, peer: peer.id, endpoint: printable(endpoint), code: error.code };
+    this.#log("warn", fields, `A message to ${quote(endpoint)} was not delivered: ${error.message}`);
+    const { onDeadLetter } = this.#listeners;
+    if (!onDeadLetter) return;
+    // Later, so that it may send again without landing in the middle of the queue that it came from.
+    Promise.resolve(letter)
+      .then(onDeadLetter)
+      .catch((thrown: unknown) => this.warning(`onDeadLetter threw: ${messageOf(thrown)}`));
+  }
+
+  handlerError(endpoint: string, error: unknown, hasListener: boolean): void {
+    this.#publish("flintwire:handler-error", { endpoint, error });
+    const text = `Endpoint ${quote(endpoint)} threw: ${messageOf(error)}`;
+    this.#log(hasListener ? "debug" : "error", { endpoint: printable(endpoint) }, text);
+  }
+
+  slowHandler(endpoint: string, durationMs: number): void {
+    this.#publish("flintwire:slow-handler", { endpoint, durationMs });
+    const text = `A handler of ${quote(endpoint)} took ${Math.round(durationMs)} ms`;
+    this.#log("warn", { endpoint: printable(endpoint), durationMs }, text);
+  }
+
+  warning(text: string): void {
+    this.#publish("flintwire:warning", { text });
+    this.#log("warn", {}, text);
+  }
+
+  #publish<Name extends keyof DiagnosticEvents>(name: Name, event: DiagnosticEvents[Name]): void {
+    const target = channels.get(name) ?? channel(name);
+    channels.set(name, target);
+    if (target.hasSubscribers) target.publish({ env: this.#env, ...event });
+  }
+
+  #log(level: keyof Logger, fields: object, text: string): void {
+    try {
+      this.#listeners.logger?.[level](fields, printable(text));
+    } catch {
+      // A broken logger must not break the call that it describes, and there is nowhere else to say so.
+    }
+  }
+}

@@ -1,0 +1,30 @@
+const A_LONG_TIME_MS = 2 ** 30;
+
+/** Holds the process open while the env has work. Its sockets and timers do not, so an idle env lets go. */
+export class KeepAlive {
+  readonly #handle = setInterval(() => {}, A_LONG_TIME_MS).unref();
+  #holds = 0;
+
+  hold(): void {
+    if (this.#holds++ === 0) this.#handle.ref();
+  }
+
+  release(): void {
+    if (--this.#holds === 0) this.#handle.unref();
+  }
+
+  /** One hold that follows a condition. */
+  toggle(): (held: boolean) => void {
+    let holding = false;
+    return (held) => {
+      if (held === holding) return;
+      holding = held;
+      if (held) this.hold();
+      else this.release();
+    };
+  }
+
+  close(): void {
+    clearInterval(this.#handle);
+  }
+}

@@ -1,0 +1,310 @@
+import type { ByteReader, ByteWriter } from "../../common/bytes.js";
+import { RpcError, withDelivery } from "../../common/errors.js";
+import type { Metadata } from "../../common/ref.js";
+import type { TransportClient } from "../../transport/client.js";
+import type { EndpointRef } from "../calls/endpoint-ref.js";
+import type { PendingAsk } from "../calls/pending-ask.js";
+import { type InboxMessage, OneWayMessage, RpcMessage } from "../dispatch/inbox-message.js";
+import { Connection, unreadableReply } from "../remote/connection.js";
+import type { Hello } from "../remote/hello.js";
+import { ifPossible, reportLostSend } from "../remote/lost-send.js";
+import type { Outbox } from "../remote/outbox.js";
+import { releaseStreams } from "../remote/payloads.js";
+import type { RemotePeer } from "../remote/remote-peer.js";
+import { RepeatedPrefix } from "../remote/repeated-prefix.js";
+import type { RemoteServices } from "../remote/services.js";
+import { parseFailure } from "../spark-dialect/failures.js";
+import { readRpcError, writeRpcError } from "./errors.js";
+import {
+  buildHeader,
+  Kind,
+  Outcome,
+  protocolError,
+  readMetadata,
+  readName,
+  writeMetadata,
+  writeName,
+  writeTimeout,
+} from "./protocol.js";
+import { ReceiveCredit } from "./receive-credit.js";
+import { AN_ASK, SendCredit } from "./send-credit.js";
+import { ValueLink } from "./value-link.js";
+
+/** A connection between two flintwire envs. */
+export class NativeConnection extends Connection {
+  readonly dialect = "native";
+  readonly hello: Hello;
+  readonly #values: ValueLink;
+  readonly #sendCredit: SendCredit;
+  readonly #receiveCredit: ReceiveCredit;
+  readonly #names = new RepeatedPrefix(readName);
+  /** The peer's asks that could still be cancelled, by request id. */
+  readonly #unanswered = new Map<number, InboxMessage>();
+
+  constructor(
+    services: RemoteServices,
+    client: TransportClient,
+    peer: RemotePeer,
+    outbox: Outbox,
+    hello: Hello,
+  ) {
+    super(services, client, peer);
+    this.hello = hello;
+    this.#values = new ValueLink(services, this, outbox.shapes, hello);
+    this.#sendCredit = new SendCredit(hello.window, services.keepAlive);
+    this.#receiveCredit = new ReceiveCredit(client, services.dispatcher.capacity.window);
+  }
+
+  override get isInUse(): boolean {
+    return super.isInUse || (this.#values.streams?.open ?? 0) > 0;
+  }
+
+  override get hasUndelivered(): boolean {
+    return super.hasUndelivered || this.#sendCredit.hasUnconfirmedSends;
+  }
+
+  canWrite(endpoint: string): boolean {
+    return this.#sendCredit.allows(endpoint) && !this.isBacklogged;
+  }
+
+  writeAsk(ask: PendingAsk, message: unknown, timeoutMs: number): void {
+    const writer = this.#startMessage(ask.target);
+    try {
+      writeTimeout(writer, timeoutMs);
+      writeMetadata(writer, ask.metadata);
+      this.#values.writeValue(writer, message);
+      this.#sendCredit.spend(ask.target.name, writer.position, AN_ASK);
+      this.transmitAsk(ask, writer);
+    } finally {
+      this.services.payloads.giveBack(writer);
+    }
+  }
+
+  writeSend(target: EndpointRef, message: unknown, metadata: Metadata | undefined): void {
+    const writer = this.#startMessage(target);
+    try {
+      writeMetadata(writer, metadata);
+      this.#values.writeValue(writer, message);
+      this.#sendCredit.spend(target.name, writer.position, message);
+      this.client.writeOneWay(writer);
+      this.activity++;
+    } finally {
+      this.services.payloads.giveBack(writer);
+    }
+  }
+
+  readReply(ask: PendingAsk, body: ByteReader): void {
+    const values = this.#values;
+    try {
+      const outcome = body.u8();
+      if (outcome === Outcome.value) ask.resolve(values.readValue(body));
+      else if (outcome === Outcome.thrown) ask.reject(values.readThrown(body));
+      else ask.reject(readRpcError(body, () => values.readValue(body)));
+    } catch (error) {
+      ask.reject(unreadableReply(error));
+    }
+  }
+
+  readFailure(ask: PendingAsk, text: string): void {
+    ask.reject(parseFailure(text));
+  }
+
+  override abandon(ask: PendingAsk, reason: RpcError): void {
+    super.abandon(ask, reason);
+    this.#control(Kind.cancel, (record) => {
+      record.i32(ask.requestId);
+      record.u8(reason.code === "TIMEOUT" ? 1 : 0);
+    });
+  }
+
+  probe(): void {
+    this.#control(Kind.ping);
+  }
+
+  heartbeat(): void {
+    this.#control(Kind.heartbeat);
+  }
+
+  request(idHigh: number, idLow: number, body: ByteReader): void {
+    const size = body.remaining;
+    if (body.u8() !== Kind.message) throw protocolError("a request of an unknown kind");
+    const message = new RpcMessage(this, this.#names.read(body));
+    message.idHigh = idHigh;
+    message.idLow = idLow;
+    message.timeoutMs = body.u32();
+    this.#post(message, body, size);
+    if (!message.finished) this.#unanswered.set(idLow, message);
+  }
+
+  oneWay(body: ByteReader): void {
+    const size = body.remaining;
+    const kind = body.u8();
+    if (kind === Kind.message) this.#post(new OneWayMessage(this, this.#names.read(body)), body, size);
+    else this.#receiveControl(kind, body);
+  }
+
+  read(message: InboxMessage): void {
+    const body = message.takeBody();
+    if (!body) return;
+    message.metadata = readMetadata(body);
+    message.content = this.#values.readValue(body, message);
+  }
+
+  reply(message: InboxMessage, value: unknown): void {
+    const writer = this.#start(Outcome.value);
+    try {
+      this.#values.writeValue(writer, value, message);
+      this.client.writeResponse(message.idHigh, message.idLow, writer);
+    } finally {
+      this.services.payloads.giveBack(writer);
+    }
+    // The asker may have left while the handler ran, and will never read a stream in this reply.
+    if (message.abortReason) this.#values.streams?.abandon(message.idLow);
+  }
+
+  replyThrown(message: InboxMessage, error: Error): void {
+    this.#respond(message, Outcome.thrown, (writer) => this.#values.writeThrown(writer, error));
+  }
+
+  refuse(message: InboxMessage, error: RpcError): void {
+    if (message.wantsReply) {
+      const body = message.takeBody();
+      if (body) {
+        ifPossible(() => readMetadata(body));
+        this.#values.discardValue(body, error);
+      }
+      this.#respond(message, Outcome.refused, (writer) => this.#writeRefusal(writer, error, error.cause));
+    } else {
+      ifPossible(() => this.read(message));
+      this.reportRefused(message.endpoint, message.content, error);
+      this.#control(Kind.bounce, (record) => {
+        writeName(record, message.endpoint);
+        this.#writeRefusal(record, error, message.attachments ? undefined : message.content);
+      });
+    }
+    if (error.delivery === "not-handled") releaseStreams(message.attachments, error);
+  }
+
+  override finished(message: InboxMessage): void {
+    super.finished(message);
+    if (this.#unanswered.size > 0 && message.wantsReply) this.#unanswered.delete(message.idLow);
+  }
+
+  override async whenQuiet(): Promise<void> {
+    await this.#values.streams?.whenIdle();
+  }
+
+  override drained(): void {
+    super.drained();
+    this.#values.streams?.drained();
+  }
+
+  override end(reason: RpcError): Promise<void> {
+    this.#receiveCredit.payAll();
+    this.#control(Kind.goodbye, (record) => record.u8(reason.code === "CONNECTION_IDLE" ? 1 : 0));
+    return super.end(reason);
+  }
+
+  override closed(reason: RpcError): void {
+    const uncertain = withDelivery(reason, "unknown");
+    this.#receiveCredit.close();
+    this.#values.close(reason);
+    super.closed(reason);
+    this.#sendCredit.close((endpoint, sent) =>
+      reportLostSend(this.services, this.peer, endpoint, sent, uncertain),
+    );
+    for (const message of this.#unanswered.values()) message.abort(uncertain);
+  }
+
+  #post(message: InboxMessage, body: ByteReader, size: number): void {
+    const account = this.#receiveCredit.charge(message.endpoint, size);
+    message.hold(body);
+    this.inProgress++;
+    const inbox = this.services.dispatcher.post(message, this.services.peers.creditedLimit);
+    this.#receiveCredit.admitted(account, inbox?.backlog, !message.wantsReply);
+  }
+
+  #receiveControl(kind: number, record: ByteReader): void {
+    switch (kind) {
+      case Kind.stream:
+        this.activity++;
+        this.#values.mux.receive(record);
+        break;
+      case Kind.credit:
+        this.#sendCredit.receive(record);
+        this.outbox?.flush();
+        break;
+      case Kind.shapes:
+        this.#values.readShapes(record);
+        break;
+      case Kind.cancel:
+        this.#receiveCancel(record.i32(), record.u8() === 1);
+        break;
+      case Kind.ping:
+        if (!this.isBacklogged) this.heartbeat();
+        break;
+      case Kind.bounce:
+        this.#receiveBounce(record);
+        break;
+      case Kind.goodbye:
+        this.#receiveGoodbye(record.u8() === 1);
+        break;
+    }
+  }
+
+  #receiveCancel(requestId: number, timedOut: boolean): void {
+    this.#values.streams?.abandon(requestId);
+    const [code, what] = timedOut ? (["TIMEOUT", "timed out"] as const) : (["ABORTED", "aborted"] as const);
+    this.#unanswered.get(requestId)?.abort(new RpcError(code, `The caller ${what}`, { delivery: "unknown" }));
+  }
+
+  #receiveBounce(record: ByteReader): void {
+    const endpoint = readName(record);
+    const error = readRpcError(record);
+    const message = ifPossible(() => this.#values.readValue(record));
+    reportLostSend(this.services, this.peer, endpoint, message, error);
+  }
+
+  #receiveGoodbye(wasIdle: boolean): void {
+    this.#receiveCredit.payAll();
+    const reason = wasIdle
+      ? new RpcError("CONNECTION_IDLE", `Peer ${this.peer.id} closed the connection because it was idle`)
+      : new RpcError("CONNECTION_CLOSED", `Peer ${this.peer.id} shut down`);
+    void super.end(reason);
+  }
+
+  #writeRefusal(writer: ByteWriter, error: RpcError, detail: unknown): void {
+    writeRpcError(writer, error, this.#values.maxRecordBytes);
+    if (!this.#values.tryWriteValue(writer, detail)) this.#values.writeValue(writer, undefined);
+  }
+
+  #start(firstByte: number): ByteWriter {
+    const writer = this.services.payloads.borrow();
+    writer.u8(firstByte);
+    return writer;
+  }
+
+  #startMessage(target: EndpointRef): ByteWriter {
+    const header = target.nativeHeader(buildHeader);
+    const writer = this.services.payloads.borrow();
+    writer.range(header, 0, header.end);
+    return writer;
+  }
+
+  #respond(message: InboxMessage, outcome: number, write: (writer: ByteWriter) => void): void {
+    const writer = this.#start(outcome);
+    write(writer);
+    this.client.writeResponse(message.idHigh, message.idLow, writer);
+    this.services.payloads.giveBack(writer);
+  }
+
+  /** A record too large for the smallest maxMessageBytes, such as the bounce of a long name, is left out. */
+  #control(kind: number, write?: (record: ByteWriter) => void): void {
+    const record = this.#start(kind);
+    ifPossible(() => {
+      write?.(record);
+      this.client.writeOneWay(record);
+    });
+    this.services.payloads.giveBack(record);
+  }
+}

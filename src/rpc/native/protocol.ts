@@ -1,0 +1,77 @@
+import { ByteReader, ByteWriter } from "../../common/bytes.js";
+import { RpcError } from "../../common/errors.js";
+import type { Metadata } from "../../common/ref.js";
+import { MAX_METADATA_ENTRIES, MAX_NAME_BYTES } from "../calls/call-options.js";
+
+// The layout of the native dialect. docs/protocol.md describes it in full.
+
+/** The first byte of a request or a one-way frame. A one-way frame of an unknown kind is ignored. */
+export const Kind = {
+  message: 0,
+  shapes: 1,
+  credit: 2,
+  cancel: 3,
+  ping: 4,
+  heartbeat: 5,
+  bounce: 6,
+  stream: 7,
+  goodbye: 8,
+} as const;
+
+/** The first byte of a response. */
+export const Outcome = { value: 0, thrown: 1, refused: 2 } as const;
+
+const LONGEST_TIMEOUT_MS = 0xffff_ffff;
+
+export function protocolError(problem: string): RpcError {
+  return new RpcError("PROTOCOL_ERROR", `The peer broke the native protocol: ${problem}`);
+}
+
+export function writeName(writer: ByteWriter, name: string): void {
+  const length = Buffer.byteLength(name);
+  if (length > MAX_NAME_BYTES)
+    throw new RpcError("UNENCODABLE", `An endpoint name is over ${MAX_NAME_BYTES} bytes`);
+  writer.u16(length);
+  const at = writer.skip(length);
+  writer.bytes.write(name, at);
+}
+
+export function readName(reader: ByteReader): string {
+  const length = reader.u16();
+  if (length > MAX_NAME_BYTES) throw protocolError(`an endpoint name of ${length} bytes`);
+  return reader.bytes.toString("utf8", reader.skip(length), reader.position);
+}
+
+/** What every message to one endpoint starts with. */
+export function buildHeader({ name }: { readonly name: string }): ByteReader {
+  const writer = new ByteWriter(3 + Buffer.byteLength(name));
+  writer.u8(Kind.message);
+  writeName(writer, name);
+  return new ByteReader(writer.bytes);
+}
+
+/** Whole milliseconds, with 0 for no limit. */
+export function writeTimeout(writer: ByteWriter, timeoutMs: number): void {
+  writer.i32(timeoutMs > LONGEST_TIMEOUT_MS ? 0 : Math.ceil(timeoutMs));
+}
+
+export function writeMetadata(writer: ByteWriter, metadata: Metadata | undefined): void {
+  if (metadata === undefined) {
+    writer.u8(0);
+    return;
+  }
+  const entries = Object.entries(metadata);
+  writer.u8(entries.length);
+  for (const [key, value] of entries) {
+    writer.string(key);
+    writer.string(value);
+  }
+}
+
+export function readMetadata(reader: ByteReader): Metadata | undefined {
+  const length = reader.u8();
+  if (length === 0) return undefined;
+  if (length > MAX_METADATA_ENTRIES)
+    throw new RpcError("LIMIT_EXCEEDED", `The message has ${length} metadata entries`);
+  return Object.fromEntries(Array.from({ length }, () => [reader.string(), reader.string()]));
+}

@@ -1,0 +1,117 @@
+import { ByteWriter } from "../../common/bytes.js";
+import type { TransportClient } from "../../transport/client.js";
+import type { Backlog } from "../dispatch/backlog.js";
+import { type Load, reaches } from "../dispatch/capacity.js";
+import { Kind, protocolError, writeName } from "./protocol.js";
+
+/** Credit also confirms a send, so a small amount is not kept for long. */
+const CONFIRM_SENDS_MS = 20;
+const CONFIRM_ASKS_MS = 1000;
+/** A peer can name any number of endpoints, so their accounts are settled after this many. */
+const MAX_NEW_ACCOUNTS = 16_384;
+/** With the longest name on top, a record still fits the smallest frame that an env may be set to. */
+const RECORD_BYTES = 2048;
+
+const record = new ByteWriter(2 * RECORD_BYTES);
+
+interface Account {
+  readonly endpoint: string;
+  messages: number;
+  bytes: number;
+  /** The inbox is crowded, so the sender must wait. */
+  isWithheld: boolean;
+}
+
+/** The credit that we owe a peer for each endpoint. It is paid as messages enter an inbox that has room. */
+export class ReceiveCredit {
+  readonly #client: TransportClient;
+  readonly #window: Load;
+  readonly #halfWindow: Load;
+  readonly #accounts = new Map<string, Account>();
+  #newAccounts = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #timerMs = Infinity;
+
+  constructor(client: TransportClient, window: Load) {
+    this.#client = client;
+    this.#window = window;
+    this.#halfWindow = { messages: window.messages / 2, bytes: window.bytes / 2 };
+  }
+
+  /** Call as a message arrives. Throws if the peer had no credit for it. */
+  charge(endpoint: string, bytes: number): Account {
+    const account = this.#accounts.get(endpoint) ?? this.#openAccount(endpoint);
+    if (reaches(account, this.#window)) throw protocolError("a message beyond its credit");
+    account.messages++;
+    account.bytes += bytes;
+    return account;
+  }
+
+  /** Call once the message is in its inbox, or has been handled or refused. */
+  admitted(account: Account, backlog: Backlog | undefined, isSend: boolean): void {
+    if (account.isWithheld) return;
+    if (backlog?.isCrowded) this.#withhold(account, backlog);
+    else if (reaches(account, this.#halfWindow)) this.#pay([account]);
+    else this.#payWithin(isSend ? CONFIRM_SENDS_MS : CONFIRM_ASKS_MS);
+  }
+
+  /** Before a goodbye, so that the peer knows exactly what arrived. */
+  payAll(): void {
+    this.#pay([...this.#accounts.values()]);
+  }
+
+  close(): void {
+    clearTimeout(this.#timer);
+    this.#accounts.clear();
+  }
+
+  #openAccount(endpoint: string): Account {
+    if (++this.#newAccounts > MAX_NEW_ACCOUNTS) this.#settle();
+    const account = { endpoint, messages: 0, bytes: 0, isWithheld: false };
+    this.#accounts.set(endpoint, account);
+    return account;
+  }
+
+  #withhold(account: Account, backlog: Backlog): void {
+    account.isWithheld = true;
+    backlog.whenRoom(() => {
+      account.isWithheld = false;
+      this.#pay([account]);
+      this.#payWithin(CONFIRM_ASKS_MS);
+    });
+  }
+
+  #payWithin(ms: number): void {
+    if (ms >= this.#timerMs || !this.#client.isOpen) return;
+    clearTimeout(this.#timer);
+    this.#timerMs = ms;
+    this.#timer = setTimeout(() => this.#settle(), ms).unref();
+  }
+
+  #settle(): void {
+    clearTimeout(this.#timer);
+    this.#timerMs = Infinity;
+    this.#newAccounts = 0;
+    const payable = [...this.#accounts.values()].filter((account) => !account.isWithheld);
+    this.#pay(payable);
+    for (const { endpoint } of payable) this.#accounts.delete(endpoint);
+  }
+
+  #pay(accounts: readonly Account[]): void {
+    for (const account of accounts) {
+      if (account.messages === 0) continue;
+      if (record.position === 0) record.u8(Kind.credit);
+      writeName(record, account.endpoint);
+      record.i32(account.messages);
+      record.i32(account.bytes);
+      account.messages = account.bytes = 0;
+      if (record.position >= RECORD_BYTES) this.#sendRecord();
+    }
+    if (record.position > 0) this.#sendRecord();
+  }
+
+  #sendRecord(): void {
+    this.#client.writeOneWay(record);
+    record.reset();
+  }
+}

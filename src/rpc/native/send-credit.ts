@@ -1,0 +1,80 @@
+import type { ByteReader } from "../../common/bytes.js";
+import { Queue } from "../../common/queue.js";
+import { type Load, reaches } from "../dispatch/capacity.js";
+import type { KeepAlive } from "../keep-alive.js";
+import { protocolError, readName } from "./protocol.js";
+
+/** Stands for an ask among the unconfirmed messages. An ask learns its fate from its reply. */
+export const AN_ASK: unique symbol = Symbol("ask");
+
+class InFlight implements Load {
+  messages = 0;
+  bytes = 0;
+  readonly contents = new Queue<unknown>();
+}
+
+/** What has been written to each of a peer's endpoints, and not yet confirmed by credit. */
+export class SendCredit {
+  readonly #window: Load;
+  readonly #endpoints = new Map<string, InFlight>();
+  readonly #keepAlive: KeepAlive;
+  #sends = 0;
+
+  constructor(window: Load, keepAlive: KeepAlive) {
+    this.#window = window;
+    this.#keepAlive = keepAlive;
+  }
+
+  get hasUnconfirmedSends(): boolean {
+    return this.#sends > 0;
+  }
+
+  /** Any room at all admits one message, however large. */
+  allows(endpoint: string): boolean {
+    const inFlight = this.#endpoints.get(endpoint);
+    return !inFlight || !reaches(inFlight, this.#window);
+  }
+
+  spend(endpoint: string, bytes: number, content: unknown): void {
+    let inFlight = this.#endpoints.get(endpoint);
+    if (!inFlight) {
+      inFlight = new InFlight();
+      this.#endpoints.set(endpoint, inFlight);
+    }
+    inFlight.messages++;
+    inFlight.bytes += bytes;
+    inFlight.contents.push(content);
+    if (content !== AN_ASK && this.#sends++ === 0) this.#keepAlive.hold();
+  }
+
+  receive(record: ByteReader): void {
+    while (record.remaining > 0) {
+      const endpoint = readName(record);
+      const messages = record.u32();
+      const bytes = record.u32();
+      const inFlight = this.#endpoints.get(endpoint);
+      if (!inFlight || messages > inFlight.messages || bytes > inFlight.bytes) {
+        throw protocolError("credit for messages that were not sent");
+      }
+      inFlight.messages -= messages;
+      inFlight.bytes -= bytes;
+      for (let i = 0; i < messages; i++) this.#confirm(inFlight.contents.shift());
+      if (inFlight.messages === 0) this.#endpoints.delete(endpoint);
+    }
+  }
+
+  /** Passes on each send that the peer may never have got. */
+  close(unconfirmed: (endpoint: string, content: unknown) => void): void {
+    for (const [endpoint, { contents }] of this.#endpoints) {
+      for (const content of contents.takeAll()) {
+        this.#confirm(content);
+        if (content !== AN_ASK) unconfirmed(endpoint, content);
+      }
+    }
+    this.#endpoints.clear();
+  }
+
+  #confirm(content: unknown): void {
+    if (content !== AN_ASK && --this.#sends === 0) this.#keepAlive.release();
+  }
+}

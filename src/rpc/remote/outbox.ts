@@ -1,0 +1,265 @@
+import { ShapeTable } from "../../codec/index.js";
+import type { RpcAddress } from "../../common/address.js";
+import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
+import type { Metadata } from "../../common/ref.js";
+import { quote } from "../../common/text.js";
+import { nextTurn, Waiters } from "../../common/waiting.js";
+import type { EndpointRef, Route } from "../calls/endpoint-ref.js";
+import type { PendingAsk } from "../calls/pending-ask.js";
+import { type Load, reaches } from "../dispatch/capacity.js";
+import type { Connection } from "./connection.js";
+import { Lane, OutboxMessage } from "./lane.js";
+import { reportLostSend } from "./lost-send.js";
+import { releaseStreams } from "./payloads.js";
+import { Redialler } from "./redialler.js";
+import type { RemotePeer } from "./remote-peer.js";
+import type { RemoteServices } from "./services.js";
+
+export interface OutboxOwner {
+  /** Attaches a connection to the outbox, or rejects. */
+  dial(outbox: Outbox, address: RpcAddress): Promise<void>;
+  /** Whether the outbox has anything queued has changed. */
+  setBusy(outbox: Outbox, isBusy: boolean): void;
+  readonly stopReason: RpcError | undefined;
+}
+
+/** No endpoint has this name. Without per-endpoint credit, one lane keeps everything in order. */
+const SHARED_LANE = "";
+/** What may queue for a connection before `send` asks its caller to slow down. */
+const DIALLING_ALLOWANCE: Load = { messages: 1024, bytes: 1024 * 1024 };
+const MESSAGES_PER_ROUND = 64;
+
+/** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
+export class Outbox implements Route {
+  readonly services: RemoteServices;
+  readonly address: RpcAddress | undefined;
+  /** Outlives each connection, since queued messages were encoded with it. */
+  readonly shapes: ShapeTable;
+  peer: RemotePeer;
+  lastFailure: RpcError | undefined;
+  readonly #owner: OutboxOwner;
+  readonly #lanes = new Map<string, Lane>();
+  #awaitingRoom: Map<string, Waiters> | undefined;
+  #connection: Connection | undefined;
+  #redialler: Redialler | undefined;
+
+  constructor(services: RemoteServices, owner: OutboxOwner, peer: RemotePeer) {
+    this.services = services;
+    this.address = peer.address;
+    this.shapes = new ShapeTable(services.settings.maxShapes);
+    this.peer = peer;
+    this.#owner = owner;
+  }
+
+  get isActive(): boolean {
+    return this.#connection !== undefined || this.#lanes.size > 0;
+  }
+
+  get queued(): number {
+    let total = 0;
+    for (const lane of this.#lanes.values()) total += lane.messages;
+    return total;
+  }
+
+  ask(ask: PendingAsk, message: unknown): void {
+    const connection = this.#clearPath(ask.target.name);
+    if (connection) connection.writeAsk(ask, message, ask.timeoutMs);
+    else this.#enqueue(ask.target, message, ask.metadata, ask);
+  }
+
+  send(target: EndpointRef, message: unknown, metadata: Metadata | undefined): boolean {
+    const connection = this.#clearPath(target.name);
+    if (!connection) return this.#enqueue(target, message, metadata) && this.#hasRoom(target.name);
+    connection.writeSend(target, message, metadata);
+    return true;
+  }
+
+  /** Takes a turn even with nothing to wait for, or a loop of failing sends would never yield. */
+  drained(name: string): Promise<void> {
+    if (this.#hasRoom(name)) return nextTurn();
+    this.#awaitingRoom ??= new Map();
+    const waiters = this.#awaitingRoom.get(name) ?? new Waiters();
+    this.#awaitingRoom.set(name, waiters);
+    return waiters.wait();
+  }
+
+  attach(connection: Connection): void {
+    connection.outbox = this;
+    this.#connection = connection;
+    this.lastFailure = undefined;
+    this.#redialler?.succeeded();
+    for (const message of this.#takeAll()) {
+      if (this.#clearPath(message.target.name)) this.#write(connection, message);
+      else this.#laneFor(message.target.name).push(message);
+    }
+    this.#review();
+  }
+
+  /** What was never written waits for the next connection. */
+  detach(connection: Connection, reason: RpcError): void {
+    if (this.#connection !== connection) return;
+    this.#connection = undefined;
+    if (!this.address) this.lastFailure = reason;
+    if (this.#lanes.size > 0) this.#connect();
+  }
+
+  /** Lanes take turns, so that a flood to one endpoint delays no other. */
+  flush(): void {
+    const connection = this.#connection;
+    if (!connection || this.#lanes.size === 0) return;
+    let written: number;
+    do {
+      written = 0;
+      for (const lane of this.#lanes.values()) written += this.#flushRound(connection, lane);
+    } while (written > 0);
+    this.#review();
+  }
+
+  /** Fails the queued messages that `doomed` picks, and returns how many there were. */
+  fail(reason: RpcError, doomed: (message: OutboxMessage) => boolean = () => true): number {
+    const failed: OutboxMessage[] = [];
+    for (const lane of this.#lanes.values()) {
+      for (const message of lane.takeAll()) {
+        if (doomed(message)) failed.push(message);
+        else lane.push(message);
+      }
+    }
+    const error = withDelivery(reason, "not-handled");
+    for (const message of failed) this.#drop(message, error);
+    this.#review();
+    return failed.length;
+  }
+
+  #clearPath(name: string): Connection | undefined {
+    const connection = this.#connection;
+    if (!connection || (this.#lanes.size > 0 && this.#lanes.has(this.#laneKey(name)))) return undefined;
+    return connection.canWrite(name) ? connection : undefined;
+  }
+
+  #laneKey(name: string): string {
+    return this.#connection?.dialect === "native" ? name : SHARED_LANE;
+  }
+
+  #laneFor(name: string): Lane {
+    const key = this.#laneKey(name);
+    let lane = this.#lanes.get(key);
+    if (!lane) {
+      lane = new Lane(() => this.#review());
+      this.#lanes.set(key, lane);
+      this.#owner.setBusy(this, true);
+    }
+    return lane;
+  }
+
+  #hasRoom(name: string): boolean {
+    if (this.#connection) return !this.#lanes.has(this.#laneKey(name));
+    const lane = this.#lanes.get(SHARED_LANE);
+    return !this.#lanes.has(name) && !(lane && reaches(lane, DIALLING_ALLOWANCE));
+  }
+
+  #enqueue(target: EndpointRef, value: unknown, metadata: Metadata | undefined, ask?: PendingAsk): boolean {
+    const message = new OutboxMessage(
+      target,
+      this.services.payloads.snapshot(value, this.shapes),
+      metadata,
+      ask,
+    );
+    const refusal = this.#refusal(message);
+    if (refusal) {
+      this.#drop(message, refusal);
+      return false;
+    }
+    this.#laneFor(target.name).push(message);
+    if (!this.#connection && this.address) this.#dialler(this.address).start(ask?.waitForPeer !== true);
+    return true;
+  }
+
+  #refusal({ target, ask }: OutboxMessage): RpcError | undefined {
+    if (this.#owner.stopReason) return this.#owner.stopReason;
+    if (!this.#connection && !this.address && !ask?.waitForPeer) return this.#unreachable();
+    const lane = this.#lanes.get(this.#laneKey(target.name));
+    const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.services.settings;
+    if (!lane || !reaches(lane, { messages, bytes })) return undefined;
+    const text = `The outbox for ${quote(target.name)} at ${this.peer.id} is full (maxOutboxMessages, maxOutboxBytes)`;
+    return new RpcError("OVERLOADED", `${text}. The message was not sent, and is safe to retry`);
+  }
+
+  #unreachable(): RpcError {
+    const text = `The connection to ${this.peer.id} is closed, and it has no address to dial`;
+    return new RpcError("CONNECTION_CLOSED", text, { cause: this.lastFailure });
+  }
+
+  #connect(): void {
+    if (this.#owner.stopReason) this.fail(this.#owner.stopReason);
+    else if (this.address) this.#dialler(this.address).start(true);
+    else this.fail(this.#unreachable(), isImpatient);
+  }
+
+  #dialler(address: RpcAddress): Redialler {
+    this.#redialler ??= new Redialler(
+      () => this.#owner.dial(this, address),
+      (error) => {
+        this.lastFailure = error;
+        // Waiting mends a peer that is down, but not a wrong secret or a wrong protocol.
+        this.fail(error, error.code === "CONNECT_FAILED" ? isImpatient : undefined);
+        return this.#lanes.size > 0;
+      },
+      this.services.settings.maxRedialDelayMs,
+    );
+    return this.#redialler;
+  }
+
+  #flushRound(connection: Connection, lane: Lane): number {
+    for (let written = 0; written < MESSAGES_PER_ROUND; written++) {
+      const message = lane.peek();
+      if (!message || this.#connection !== connection || !connection.canWrite(message.target.name))
+        return written;
+      lane.remove(message);
+      this.#write(connection, message);
+    }
+    return MESSAGES_PER_ROUND;
+  }
+
+  #write(connection: Connection, message: OutboxMessage): void {
+    const { ask, target, snapshot, metadata } = message;
+    if (ask?.settled) return;
+    const leftMs = ask ? ask.startedAt + ask.timeoutMs - performance.now() : Infinity;
+    try {
+      if (!ask) connection.writeSend(target, snapshot, metadata);
+      else if (leftMs > 0) connection.writeAsk(ask, snapshot, leftMs);
+      else ask.expire();
+    } catch (error) {
+      this.#drop(message, error instanceof RpcError ? error : new RpcError("UNENCODABLE", messageOf(error)));
+    }
+  }
+
+  #drop({ ask, target, snapshot }: OutboxMessage, error: RpcError): void {
+    releaseStreams(snapshot.attachments, error);
+    if (ask) ask.reject(error);
+    else reportLostSend(this.services, this.peer, target.name, snapshot, error);
+  }
+
+  /** Lanes that were left from a native connection come before the shared one, which is newer. */
+  #takeAll(): OutboxMessage[] {
+    const all = [...this.#lanes.values()].flatMap((lane) => lane.takeAll());
+    this.#lanes.clear();
+    return all;
+  }
+
+  /** Follows anything that shrinks a lane. */
+  #review(): void {
+    for (const [key, lane] of this.#lanes) if (lane.messages === 0) this.#lanes.delete(key);
+    for (const [name, waiters] of this.#awaitingRoom ?? []) {
+      if (!this.#hasRoom(name)) continue;
+      this.#awaitingRoom?.delete(name);
+      waiters.wake();
+    }
+    if (this.#lanes.size > 0) return;
+    this.#redialler?.cancel();
+    this.#owner.setBusy(this, false);
+  }
+}
+
+function isImpatient(message: OutboxMessage): boolean {
+  return message.ask?.waitForPeer !== true;
+}

@@ -1,0 +1,68 @@
+import { NativeCodec, type ShapeTable } from "../../codec/index.js";
+import { ByteReader, ByteWriter } from "../../common/bytes.js";
+import type { RpcError } from "../../common/errors.js";
+import { JavaObject } from "../../java/index.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
+import type { Settings } from "../options.js";
+import { isStream, releaseStream } from "../streams/index.js";
+
+function isAttachment(value: object): boolean {
+  return value instanceof EndpointRef || value instanceof JavaObject || isStream(value);
+}
+
+/** A value as it was at a call, kept as a native payload until it can be sent in either dialect. */
+export class Snapshot {
+  readonly bytes: Buffer;
+  readonly attachments: readonly unknown[] | undefined;
+  readonly shapes: ShapeTable | undefined;
+
+  constructor(bytes: Buffer, attachments: readonly unknown[] | undefined, shapes: ShapeTable | undefined) {
+    this.bytes = bytes;
+    this.attachments = attachments;
+    this.shapes = shapes;
+  }
+}
+
+export function releaseStreams(attachments: readonly unknown[] | undefined, reason: RpcError): void {
+  for (const attachment of (attachments ?? []) as object[]) {
+    if (isStream(attachment)) releaseStream(attachment, reason);
+  }
+}
+
+/** The native codec, and the scratch space that messages are built in. */
+export class Payloads {
+  readonly codec: NativeCodec;
+  readonly #maxBytes: number;
+  // More than one, because a getter in a message may itself send one.
+  readonly #writers: ByteWriter[] = [];
+
+  constructor({ maxDepth, maxValues, maxMessageBytes, errors = [] }: Settings) {
+    this.codec = new NativeCodec({ maxDepth, maxValues, errors, isAttachment });
+    this.#maxBytes = maxMessageBytes;
+  }
+
+  borrow(): ByteWriter {
+    return this.#writers.pop() ?? new ByteWriter(undefined, this.#maxBytes);
+  }
+
+  giveBack(writer: ByteWriter): void {
+    writer.reset();
+    this.#writers.push(writer);
+  }
+
+  snapshot(value: unknown, shapes: ShapeTable | undefined): Snapshot {
+    const writer = this.borrow();
+    try {
+      const attachments = this.codec.encode(writer, value, shapes);
+      return new Snapshot(writer.toBuffer(), attachments, shapes);
+    } finally {
+      this.giveBack(writer);
+    }
+  }
+
+  /** The value in a snapshot. Anything else is its own value. */
+  restore(value: unknown): unknown {
+    if (!(value instanceof Snapshot)) return value;
+    return this.codec.decode(new ByteReader(value.bytes), value.shapes, value.attachments);
+  }
+}

@@ -1,0 +1,33 @@
+import type { RpcAddress } from "../../common/address.js";
+import { CheckExistence, type ScalaLine } from "../../java/index.js";
+import type { TransportClient } from "../../transport/client.js";
+import { VERIFIER_NAME } from "../dispatch/verifier.js";
+import type { RemoteServices } from "../remote/services.js";
+import { bareAsk } from "./bare-ask.js";
+import { parseFailure } from "./failures.js";
+
+/** The top frame of Spark 3's "Could not find" trace. A wrong guess costs one ERROR in the peer's log. */
+const SPARK_3_REFUSAL = "Dispatcher.scala:178";
+
+/** Finds the line whose CheckExistence the peer can read, starting with the one that its `refusal` hints at. */
+export async function confirmScalaLine(
+  services: RemoteServices,
+  client: TransportClient,
+  address: RpcAddress | undefined,
+  refusal: string,
+): Promise<ScalaLine> {
+  const lines: ScalaLine[] = refusal.includes(SPARK_3_REFUSAL) ? ["2.12", "2.13"] : ["2.13", "2.12"];
+  const verifier = { name: VERIFIER_NAME, address };
+  let mismatch: unknown;
+  for (const scala of lines) {
+    const { failure } = await bareAsk(services, client, verifier, new CheckExistence(VERIFIER_NAME), {
+      scala,
+    });
+    const error = failure === undefined ? undefined : parseFailure(failure);
+    // A client-mode JVM has no verifier, but it reads the message before it finds that out.
+    if (!error || error.code === "ENDPOINT_NOT_FOUND") return scala;
+    if (error.code !== "UID_MISMATCH") throw error;
+    mismatch ??= error;
+  }
+  throw mismatch;
+}

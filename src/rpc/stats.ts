@@ -1,0 +1,70 @@
+import { formatAddress } from "../common/address.js";
+import type { ScalaLine } from "../java/index.js";
+import type { EndpointData } from "./dispatch/dispatcher.js";
+import type { Network } from "./remote/network.js";
+import type { RemotePeer } from "./remote/remote-peer.js";
+import { SparkConnection } from "./spark-dialect/connection.js";
+
+export const STATS_ENDPOINT = "flintwire-stats";
+
+export interface EndpointStats {
+  readonly name: string;
+  /** Messages waiting now, and their encoded size. */
+  readonly queued: number;
+  readonly queuedBytes: number;
+  /** Asynchronous handlers in progress now, detached ones included. */
+  readonly running: number;
+  /** Totals since the endpoint was set up. */
+  readonly handled: number;
+  readonly failed: number;
+  readonly waitMs: number;
+  readonly runMs: number;
+}
+
+export interface PeerStats {
+  readonly id: string;
+  readonly address: string | undefined;
+  /** Undefined while it is being dialled. */
+  readonly dialect: "native" | "spark" | undefined;
+  readonly scala: ScalaLine | undefined;
+  /** Totals for the sockets that are open now. */
+  readonly bytesRead: number;
+  readonly bytesWritten: number;
+  /** Our asks that were written and await a reply. */
+  readonly pendingAsks: number;
+  /** Our messages that are not written yet. */
+  readonly queued: number;
+}
+
+export interface EnvStats {
+  readonly uptimeMs: number;
+  readonly deadLetters: number;
+  readonly endpoints: readonly EndpointStats[];
+  /** Those that are connected, or have messages waiting for them. */
+  readonly peers: readonly PeerStats[];
+}
+
+export function endpointStats({ name, inbox }: EndpointData): EndpointStats {
+  const { messages, bytes } = inbox.backlog;
+  return { name, queued: messages, queuedBytes: bytes, running: inbox.unfinished, ...inbox.totals };
+}
+
+export function peerStats({ peers, busyOutboxes }: Network): PeerStats[] {
+  const queued = new Map<RemotePeer, number>();
+  for (const { peer } of peers.connections) queued.set(peer, 0);
+  for (const outbox of busyOutboxes) queued.set(outbox.peer, (queued.get(outbox.peer) ?? 0) + outbox.queued);
+  return [...queued].map(([peer, count]) => {
+    const connections = [...peer.state.connections];
+    const [first] = connections;
+    return {
+      id: peer.id,
+      address: peer.address && formatAddress(peer.address),
+      dialect: first?.dialect,
+      scala: first instanceof SparkConnection ? first.scala : undefined,
+      bytesRead: connections.reduce((sum, each) => sum + each.client.bytesRead, 0),
+      bytesWritten: connections.reduce((sum, each) => sum + each.client.bytesWritten, 0),
+      pendingAsks: connections.reduce((sum, each) => sum + each.pendingAsks, 0),
+      queued: count,
+    };
+  });
+}
