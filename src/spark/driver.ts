@@ -115,8 +115,8 @@ export class DriverClient {
     return this.#env.openChannel(`spark://${formatAddress(this.address)}${path}`, options);
   }
 
-  close(): Promise<void> {
-    return this.#env.shutdown();
+  async close(): Promise<void> {
+    await this.#env.shutdown();
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -156,8 +156,8 @@ export class MasterClient {
     return address && DriverClient.connect(address, { ...this.#options, signal: options.signal });
   }
 
-  close(): Promise<void> {
-    return this.#env.shutdown();
+  async close(): Promise<void> {
+    await this.#env.shutdown();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
