@@ -1,0 +1,2 @@
+export { type OpenTelemetryOptions, openTelemetry } from "./otel/interceptor.js";
+export { observeStats } from "./otel/stats.js";
