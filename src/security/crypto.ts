@@ -1,6 +1,9 @@
+let loaded: typeof import("node:crypto") | undefined;
+
 /** node:crypto is slow to load, and a program without a secret never needs it. */
 export function crypto(): typeof import("node:crypto") {
-  return process.getBuiltinModule("node:crypto");
+  loaded ??= process.getBuiltinModule("node:crypto");
+  return loaded;
 }
 
 export const GCM_TAG_BYTES = 16;

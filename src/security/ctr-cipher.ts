@@ -3,7 +3,7 @@ import type { RpcError } from "../common/errors.js";
 import type { StreamCipher } from "../transport/authenticator.js";
 import { crypto } from "./crypto.js";
 import type { SessionKeys } from "./key-exchange.js";
-import { explainHangUp, undecryptable } from "./mismatch.js";
+import { explainNoAnswer, undecryptable } from "./mismatch.js";
 
 /** A stream starts with a frame's 64-bit length, whose high half is zero. Noise starts otherwise. */
 const LEADING_ZEROS = 4;
@@ -36,7 +36,7 @@ export class CtrCipher implements StreamCipher {
   }
 
   explain(reason: RpcError): RpcError {
-    return this.#hasSent && this.#zerosSeen === 0 ? explainHangUp(reason, this.#settings) : reason;
+    return this.#hasSent && this.#zerosSeen === 0 ? explainNoAnswer(reason, this.#settings) : reason;
   }
 
   #checkOpening(plain: Buffer): void {

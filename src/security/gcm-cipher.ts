@@ -2,7 +2,7 @@ import type { RpcError, RpcErrorCode } from "../common/errors.js";
 import type { StreamCipher } from "../transport/authenticator.js";
 import { RecordReader, RecordWriter } from "./gcm-records.js";
 import type { SessionKeys } from "./key-exchange.js";
-import { explainHangUp, explainNoise, withHint } from "./mismatch.js";
+import { explainNoAnswer, explainNoise, withHint } from "./mismatch.js";
 
 const SILENCE: readonly RpcErrorCode[] = [
   "TIMEOUT",
@@ -40,11 +40,11 @@ export class GcmCipher implements StreamCipher {
   explain(reason: RpcError): RpcError {
     const sent = this.#writer.records;
     const received = this.#reader.segments;
-    if (SILENCE.includes(reason.code)) {
-      return sent > 1 && received <= SEGMENTS_OF_A_STUCK_PEER ? withHint(reason, ONE_RECORD_FAULT) : reason;
+    if (received > 0) {
+      const looksStuck = SILENCE.includes(reason.code) && sent > 1 && received <= SEGMENTS_OF_A_STUCK_PEER;
+      return looksStuck ? withHint(reason, ONE_RECORD_FAULT) : reason;
     }
-    if (received > 0) return reason;
     if (reason.code === "PROTOCOL_ERROR") return explainNoise(reason, this.#settings);
-    return sent > 0 ? explainHangUp(reason, this.#settings) : reason;
+    return sent > 0 ? explainNoAnswer(reason, this.#settings) : reason;
   }
 }

@@ -13,6 +13,8 @@ const SEGMENT_PLAIN_BYTES = SEGMENT_BYTES - GCM_TAG_BYTES;
 const MAX_RECORD_BYTES = 2 ** 31 * SEGMENT_BYTES;
 /** Keeps the use of any one key far below GCM's limits. */
 const SEGMENTS_PER_SALT = 2 ** 16;
+const KEPT_KEYS = 16;
+const FIRST_HKDF_BLOCK = Buffer.of(1);
 const NO_BYTES = Buffer.alloc(0);
 
 function headerBytes(sessionKey: Buffer): number {
@@ -20,16 +22,15 @@ function headerBytes(sessionKey: Buffer): number {
 }
 
 /**
- * The key and nonces of the current record. The key is HKDF(session key, salt, length), taken in
- * its two steps: a quarter of the cost of `hkdfSync` when the salt is that of the last record.
+ * The key and nonces of the current record. The key is HKDF(session key, salt, length). That costs
+ * more than sealing a small record, so while the salt lasts, its first step and recent keys are kept.
  */
 class RecordKeys {
   key: Buffer = NO_BYTES;
   readonly #sessionKey: Buffer;
   readonly #salt: Buffer;
-  #extracted: Buffer | undefined;
-  /** The record's length, then HKDF's block counter. */
-  readonly #expandInput = Buffer.alloc(LENGTH_BYTES + 1, 1);
+  #extracted: Buffer = NO_BYTES;
+  readonly #keysByLength = new Map<number, Buffer>();
   /** The prefix, the segment's number, and whether it is the last. */
   readonly #nonce = Buffer.alloc(PREFIX_BYTES + 4 + 1);
   #segment = 0;
@@ -41,12 +42,12 @@ class RecordKeys {
 
   start(header: Buffer): void {
     const prefixAt = SALT_AT + this.#salt.length;
-    if (!this.#extracted || this.#salt.compare(header, SALT_AT, prefixAt) !== 0) {
+    if (this.#extracted === NO_BYTES || this.#salt.compare(header, SALT_AT, prefixAt) !== 0) {
       header.copy(this.#salt, 0, SALT_AT, prefixAt);
       this.#extracted = hmac(this.#salt, this.#sessionKey);
+      this.#keysByLength.clear();
     }
-    header.copy(this.#expandInput, 0, 0, LENGTH_BYTES);
-    this.key = hmac(this.#extracted, this.#expandInput).subarray(0, this.#sessionKey.length);
+    this.key = this.#keysByLength.get(recordBytesIn(header)) ?? this.#expand(header);
     header.copy(this.#nonce, 0, prefixAt, prefixAt + PREFIX_BYTES);
     this.#segment = 0;
   }
@@ -57,6 +58,18 @@ class RecordKeys {
     this.#nonce[PREFIX_BYTES + 4] = isLast ? 1 : 0;
     return this.#nonce;
   }
+
+  #expand(header: Buffer): Buffer {
+    const block = hmac(this.#extracted, Buffer.concat([header.subarray(0, LENGTH_BYTES), FIRST_HKDF_BLOCK]));
+    const key = block.subarray(0, this.#sessionKey.length);
+    if (this.#keysByLength.size === KEPT_KEYS) this.#keysByLength.clear();
+    this.#keysByLength.set(recordBytesIn(header), key);
+    return key;
+  }
+}
+
+function recordBytesIn(header: Buffer): number {
+  return header.readUInt32BE(0) * 2 ** 32 + header.readUInt32BE(4);
 }
 
 function hmac(key: Buffer, data: Buffer): Buffer {
@@ -145,7 +158,7 @@ export class RecordReader {
   }
 
   #startRecord(header: Buffer): void {
-    const body = header.readUInt32BE(0) * 2 ** 32 + header.readUInt32BE(4) - header.length;
+    const body = recordBytesIn(header) - header.length;
     const lastSegment = body % SEGMENT_BYTES || SEGMENT_BYTES;
     const fits = body > 0 && body <= MAX_RECORD_BYTES && lastSegment > GCM_TAG_BYTES;
     if (!fits || header[LENGTH_BYTES] !== header.length - LENGTH_BYTES)

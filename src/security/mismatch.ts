@@ -23,9 +23,9 @@ export function explainNoise(reason: RpcError, settings: string): RpcError {
   return withHint(reason, `It was the first, so the ciphers may differ instead. ${mismatchAdvice(settings)}`);
 }
 
-/** For the side that wrote, and was hung up on before it had read anything. */
-export function explainHangUp(reason: RpcError, settings: string): RpcError {
-  if (reason.code !== "CONNECTION_CLOSED") return reason;
+/** For the side that wrote, and read nothing: the peer hung up, or awaits the length that noise gave it. */
+export function explainNoAnswer(reason: RpcError, settings: string): RpcError {
+  if (reason.code !== "CONNECTION_CLOSED" && reason.code !== "CONNECT_FAILED") return reason;
   return withHint(reason, `Nothing came after the handshake. ${mismatchAdvice(settings)}`);
 }
 

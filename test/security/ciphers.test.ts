@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { RpcError } from "../../src/common/errors.js";
+import { GcmCipher } from "../../src/security/gcm-cipher.js";
 import { decrypt, failure, frameLike, handshake } from "./support.js";
 
 const SETTINGS = ["aes-ctr", "aes-gcm"].flatMap((mode) =>
@@ -102,13 +103,14 @@ describe("GCM", () => {
     expect(decrypt(to, wire.subarray(0, -1)).length).toBe(9 * SEGMENT);
   });
 
-  test("no two records share a salt and a nonce prefix, and the salt is renewed", async () => {
-    const [from, to] = await ciphers(gcm);
+  test("no two records share a salt and a nonce prefix, and the salt is renewed", () => {
+    const [from, to, fresh] = [1, 2, 3].map(() => new GcmCipher({ key: Buffer.alloc(16, 1) }, ""));
     const records = Array.from({ length: 2 ** 16 + 2 }, () => from.encrypt(Buffer.of(7)));
     const distinct = (end) => new Set(records.map((record) => record.toString("hex", 9, end))).size;
     expect(distinct(32)).toBe(records.length);
     expect(distinct(25)).toBe(2);
     expect(decrypt(to, ...records.slice(-4))).toEqual(Buffer.alloc(4, 7));
+    expect(decrypt(fresh, records.at(-1))).toEqual(Buffer.of(7));
   });
 
   test("silence after our second record names Spark's fault, and silence after many does not", async () => {
