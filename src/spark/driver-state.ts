@@ -45,8 +45,8 @@ export function toThreadTrace(thread: Infer<typeof ThreadStackTrace>): ThreadTra
     id: Number(thread.threadId),
     name: thread.threadName,
     state: String(threadState instanceof JavaObject ? threadState.fields.name : threadState),
-    // Spark 4 indents each frame and ends it with a line break.
-    stack: thread.stackTrace.elems.map((frame) => frame.trim()),
+    // Spark 4 follows a frame with lines about its locks, which the other fields repeat.
+    stack: thread.stackTrace.elems.map((frame) => frame.trim().replace(/\n.*/s, "")),
     waitingFor: thread.blockedByLock || undefined,
     blockedBy: blockedByThreadId === undefined ? undefined : Number(blockedByThreadId),
     holding: thread.holdingLocks,

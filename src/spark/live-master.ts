@@ -1,5 +1,5 @@
 import { formatAddress, formatEndpointUri, type RpcAddress } from "../common/address.js";
-import { messageOf, RpcError } from "../common/errors.js";
+import { messageOf, RpcError, type RpcErrorCode } from "../common/errors.js";
 import type { AskOptions, Ref } from "../common/ref.js";
 import { printable } from "../common/text.js";
 import type { RpcEnv } from "../rpc/env.js";
@@ -7,8 +7,10 @@ import type { MasterEndpoint } from "./master-messages.js";
 import { type DriverStatus, toDriverStatus } from "./master-state.js";
 
 const NOT_ALIVE = /^Current state is not alive: (\w+)/;
-/** Which failure to report when no Master is live: the first that a user could mend. */
-const TELLING_CODES = ["ABORTED", "ENV_STOPPED", "AUTH_FAILED", "TLS_FAILED", "UID_MISMATCH"];
+const MISMATCH_CODES = ["AUTH_FAILED", "TLS_FAILED", "UID_MISMATCH"] as const;
+
+/** A Master answered, but is on standby or recovering. */
+class NotLive extends RpcError {}
 
 export interface LiveMaster {
   readonly ref: Ref<MasterEndpoint>;
@@ -45,7 +47,7 @@ export function checkIsLive(ref: { readonly uri: string }, text: string): void {
   const state = NOT_ALIVE.exec(text)?.[1];
   if (state === undefined) return;
   const address = ref.uri.slice(ref.uri.indexOf("@") + 1);
-  throw new RpcError("CONNECT_FAILED", `The Master at ${address} is in the state ${printable(state)}`);
+  throw new NotLive("CONNECT_FAILED", `The Master at ${address} is in the state ${printable(state)}`);
 }
 
 async function probe(
@@ -64,13 +66,18 @@ async function probe(
 }
 
 function noLiveMaster(addresses: readonly RpcAddress[], failures: readonly unknown[]): unknown {
-  if (addresses.length === 1) return failures[0];
-  const telling = failures.find(
-    (failure) => failure instanceof RpcError && TELLING_CODES.includes(failure.code),
-  );
+  const withCode = (codes: readonly RpcErrorCode[]): RpcError | undefined =>
+    failures.find(
+      (failure): failure is RpcError => failure instanceof RpcError && codes.includes(failure.code),
+    );
+  const whole = addresses.length === 1 ? failures[0] : withCode(["ABORTED"]);
+  if (whole) return whole;
+  // A standby that answered shows that our settings are right.
+  const mismatch = failures.some((failure) => failure instanceof NotLive)
+    ? undefined
+    : withCode(MISMATCH_CODES);
   const reasons = failures.map((failure) => messageOf(failure).replace(/\.$/, "")).join("; ");
-  return (
-    telling ??
-    new RpcError("CONNECT_FAILED", `No Master is live: ${reasons}`, { cause: new AggregateError(failures) })
-  );
+  return new RpcError(mismatch?.code ?? "CONNECT_FAILED", `Found no live Master: ${reasons}`, {
+    cause: new AggregateError(failures),
+  });
 }

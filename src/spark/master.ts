@@ -29,13 +29,6 @@ export interface WatchOptions extends RequestOptions {
 }
 
 const WATCH_RULES = { intervalMs: rules.integer(1, 3_600_000), maxOutageMs: rules.duration };
-const OUTAGE_CODES = [
-  "CONNECT_FAILED",
-  "CONNECTION_CLOSED",
-  "CONNECTION_IDLE",
-  "PEER_UNRESPONSIVE",
-  "TIMEOUT",
-];
 
 /** A client of a standalone cluster. Each request goes to whichever Master is live at the time. */
 export class MasterClient {
@@ -43,6 +36,7 @@ export class MasterClient {
   readonly #url: string;
   readonly #addresses: readonly RpcAddress[];
   readonly #options: RpcEnvOptions;
+  #isClosed = false;
 
   private constructor(env: RpcEnv, url: string, addresses: readonly RpcAddress[], options: RpcEnvOptions) {
     this.#env = env;
@@ -95,6 +89,7 @@ export class MasterClient {
 
   /** Yields a driver's status now and at each change that a poll sees, until it has ended. */
   async *watch(driverId: string, options: WatchOptions = {}): AsyncGenerator<DriverStatus, void> {
+    checkOption("driverId", driverId, rules.string);
     const ask = askOptions("watch", options, WATCH_RULES);
     const { intervalMs = 250, maxOutageMs = 120_000 } = options;
     let previous: DriverStatus | undefined;
@@ -157,6 +152,7 @@ export class MasterClient {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
     await this.#env.shutdown();
   }
 
@@ -179,8 +175,8 @@ export class MasterClient {
       try {
         return await this.status(driverId, ask);
       } catch (error) {
-        const isOutage = error instanceof RpcError && OUTAGE_CODES.includes(error.code);
-        if (!isOutage || performance.now() >= giveUpAt) throw error;
+        // A Master that is going down or coming up can fail in any way, a cut handshake included.
+        if (this.#isClosed || ask.signal?.aborted || performance.now() >= giveUpAt) throw error;
       }
       await pause(intervalMs, ask.signal);
     }

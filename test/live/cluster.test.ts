@@ -16,7 +16,7 @@ const setups = SPARK_VERSIONS.flatMap((version) => [
   { version, secret: SECRET, title: "with a secret" },
 ]);
 
-describe.each(setups)("a Spark $version cluster $title", ({ version, secret }) => {
+describe.each(setups)("a Spark $version cluster, $title", ({ version, secret }) => {
   const auth = secret === undefined ? undefined : ({ secret, mode: "sasl" } as const);
   let cluster: Cluster;
   let jar: string;

@@ -153,6 +153,14 @@ describe("with several Masters", () => {
     expect(error.message).toContain(`${standby.address} is in the state STANDBY`);
   });
 
+  it("ends a wait when the client is closed", async () => {
+    const spark = await recordedSpark(release, { RequestDriverStatus: "driver-status-running-reply" });
+    const master = await connect(spark.url);
+    const waiting = master.wait("d").catch((error) => error);
+    await master.close();
+    expect(await waiting).toMatchObject({ code: "ENV_STOPPED" });
+  });
+
   it("follows a driver through a failover", async () => {
     const first = await recordedSpark(release, { RequestDriverStatus: "driver-status-running-reply" });
     const second = await recordedSpark(release, STANDBY);
