@@ -1,4 +1,5 @@
-import { mkdtemp, rm } from "node:fs/promises";
+import { rmSync } from "node:fs";
+import { mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command, InvalidArgumentError } from "commander";
@@ -53,6 +54,10 @@ for (const name of settings.workloads ?? []) {
 }
 
 const run = new Run(settings, await mkdtemp(join(tmpdir(), "flintwire-bench-")));
+// The folder may hold gigabytes, so it goes after an interruption too.
+process.once("exit", () => rmSync(run.folder, { recursive: true, force: true }));
+process.once("SIGINT", () => process.exit(130));
+
 const targets: Target[] = [];
 for (const { id, workload } of chosen) {
   console.log(`\n${id}: ${workload.title}`);
@@ -71,7 +76,6 @@ for (const { id, workload } of chosen) {
   }
 }
 await run.end();
-await rm(run.folder, { recursive: true, force: true });
 
 console.log(`\nAll targets, after ${Math.round(process.uptime())} s:`);
 printTargets(targets);

@@ -1,6 +1,5 @@
 import { subscribe } from "node:diagnostics_channel";
-import { defineEndpoint, type Ref, RpcEnv, type RpcEnvOptions } from "flintwire";
-import { caseClass, jvm } from "flintwire/java";
+import { caseClass, defineEndpoint, jvm, type Ref, RpcEnv, type RpcEnvOptions } from "flintwire";
 import { type Connection, HOST, type Setup } from "./contestant.js";
 
 const TaskStatus = caseClass("TaskStatus", {
@@ -45,6 +44,8 @@ export async function connect(port: number, setup: Setup): Promise<Connection> {
   const lookUp = (name: string): Promise<Ref> => env.setupEndpointRef(`spark://${name}@${HOST}:${port}`);
   const sink = await lookUp("sink");
   const refs = await Promise.all(Array.from({ length: setup.endpoints ?? 1 }, (_, i) => lookUp(`echo-${i}`)));
+  const dialect = env.stats().peers[0]?.dialect;
+  if (dialect !== (setup.env?.dialect ?? "native")) throw new Error(`The connection speaks ${dialect}`);
   let next = 0;
   const echo = <T>(message: T): Promise<T> => {
     if (next === refs.length) next = 0;

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { availableParallelism, cpus } from "node:os";
@@ -36,6 +37,10 @@ export async function saveOutcome(id: string, outcome: Outcome, { seconds }: Set
   const rounded = (_key: string, value: unknown): unknown =>
     typeof value === "number" ? Number(value.toPrecision(4)) : value;
   await writeFile(RESULTS, `${JSON.stringify(results, rounded, 2)}\n`);
+  // The file is checked in, so it must pass the lint.
+  execFileSync(projectPath("node_modules/.bin/biome"), ["format", "--write", RESULTS], {
+    cwd: projectPath(""),
+  });
   const chart = drawChart(results);
   if (chart) await writeFile(CHART, chart);
 }

@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Cluster } from "../../test/live/support/cluster.js";
 import { compileScala } from "../../test/live/support/index.js";
@@ -10,6 +10,15 @@ import { atLeast, type Measure, type Workload } from "../harness/run.js";
 import { SCALA_SOURCE, SPARK_VERSION } from "../harness/spark-pair.js";
 
 const FLINTWIRE = projectPath("dist/cli/main.js");
+
+/** spark-submit gives the status only in its log, at a level that it hides by default. */
+const SHOW_STATUS = `
+logger.rest.name = org.apache.spark.deploy.rest
+logger.rest.level = info
+rootLogger.appenderRef.console.ref = console
+appender.console.type = Console
+appender.console.name = console
+`;
 
 /** Leaves out the user's own Spark settings, which could point at a real cluster. */
 function optionsFor({ spark, folder }: Cluster): { env: NodeJS.ProcessEnv; timeout: number } {
@@ -59,6 +68,7 @@ export const cli: Workload[] = [
       const cluster = await Cluster.start(await findSpark(SPARK_VERSION), { rest: true });
       run.defer(() => cluster.stop());
       const id = await finishedDriver(cluster);
+      await writeFile(join(cluster.folder, "log4j2.properties"), SHOW_STATUS);
       const sparkSubmit = join(cluster.spark.home, "bin", "spark-submit");
       return run.compare({
         flintwire: async () =>
