@@ -36,6 +36,8 @@ export async function sparkEcho(run: Run, scenario: Scenario): Promise<Measure> 
   await pair.connect(scenario.clients ?? 1);
   run.defer(() => pair.connect(1));
   const drive = (seconds: number): Promise<Tally> => pair.drive(scenario, seconds);
+  // A JVM compiles again when its load changes, and takes longer over it than Node.
+  await drive(run.settings.jvmWarmup / 5);
   return measuring(pair.server.pid as number, pair.client.pid as number, scenario, drive);
 }
 

@@ -14,7 +14,7 @@ export function printOutcome({ rows, targets }: Outcome): void {
   const spread = ({ rounds }: Row): string =>
     rounds.length > 1 ? `${formatNumber(Math.min(...rounds))} to ${formatNumber(Math.max(...rounds))}` : "";
   printColumns([
-    ["", HEADINGS[main], "spread", ...others.map((figure) => HEADINGS[figure])],
+    ["", HEADINGS[main], rows.some(spread) ? "spread" : "", ...others.map((figure) => HEADINGS[figure])],
     ...rows.map((row) => [
       row.name,
       cell(row, main),

@@ -40,6 +40,7 @@ export async function saveOutcome(id: string, outcome: Outcome, { seconds }: Set
   // The file is checked in, so it must pass the lint.
   execFileSync(projectPath("node_modules/.bin/biome"), ["format", "--write", RESULTS], {
     cwd: projectPath(""),
+    stdio: "pipe",
   });
   const chart = drawChart(results);
   if (chart) await writeFile(CHART, chart);

@@ -7,11 +7,9 @@ export const SCALA_SOURCE = projectPath("bench/contestants/Spark.scala");
 
 /** Each load's share of the warm-up. */
 const WARM_UP: readonly [Load, number][] = [
-  [{ kind: "string", inFlight: 256 }, 0.3],
-  [{ kind: "object", inFlight: 256 }, 0.3],
-  [{ kind: "send", inFlight: 4 }, 0.15],
-  [{ kind: "binary", inFlight: 4 }, 0.1],
-  [{ kind: "string", inFlight: 1 }, 0.15],
+  [{ kind: "string", inFlight: 256 }, 0.45],
+  [{ kind: "object", inFlight: 256 }, 0.45],
+  [{ kind: "string", inFlight: 1 }, 0.1],
 ];
 
 /** Real Spark RPC: a server JVM and a client JVM, with the JVM's and Spark's default settings. */
