@@ -117,14 +117,19 @@ describe.each(SPARK_VERSIONS)("Spark %s", (version) => {
       expect(await slow.ask(10)).toBe(10);
     });
 
-    test("a wrong UID is reported with the class and both UIDs", async () => {
+    test("a wrong UID fails an ask with the class and both UIDs, and a send only in the JVM's log", async () => {
       const fields = { x: jvm.int, y: jvm.long, label: jvm.string };
       const Stale = caseClass("Point", { className: "flintwire.live.Point", uid: 987n, fields });
       const echo = await (await connect({ classes: [Stale] })).lookUp("echo");
       const error = await echo.ask(point).catch((error) => error);
       expect(error).toMatchObject({ code: "UID_MISMATCH", delivery: "not-handled" });
       for (const part of [/flintwire\.live\.Point/, /\b987\b/, /\s1\b/]) expect(error.message).toMatch(part);
-      expect(await echo.ask("still here")).toBe("still here");
+
+      const complaints = await spark.peer.complaintsDuring(async () => {
+        echo.send(point);
+        expect(await echo.ask("still here")).toBe("still here");
+      });
+      expect(complaints).toEqual([expect.stringMatching(/ERROR .*one-way message/)]);
     });
 
     test("a class that the JVM lacks fails only its own ask", async () => {

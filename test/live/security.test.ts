@@ -100,22 +100,23 @@ describe.each(SPARK_VERSIONS)("Spark %s", (version) => {
     }
   });
 
-  test.runIf(hasTls)("TLS works from a PKCS12 key store, once its certificate is exported", async () => {
-    const store = join(dirname(FILE), "store.p12");
-    const keytool = (...args) =>
-      run(JAVA.replace(/java$/, "keytool"), [...args, "-keystore", store, "-storepass", "password"]);
-    await keytool("-genkeypair", "-keyalg", "EC", "-dname", "CN=127.0.0.1", "-ext", "san=ip:127.0.0.1");
-    const settings = {
-      ...TLS,
-      "spark.ssl.rpc.keyStore": store,
-      "spark.ssl.rpc.keyStorePassword": "password",
-      "spark.ssl.rpc.keyPassword": "password",
-    };
-    const exported = write("trust.pem", (await keytool("-list", "-rfc")).stdout);
-    const forNode = { ...settings, "spark.ssl.rpc.trustStore": exported };
-    await exerciseJvmServer(settings, forNode);
-    await exerciseNodeServer(undefined, settings, forNode);
-  });
+  if (hasTls)
+    test("TLS works from a PKCS12 key store, once its certificate is exported", async () => {
+      const store = join(dirname(FILE), "store.p12");
+      const keytool = (...args) =>
+        run(JAVA.replace(/java$/, "keytool"), [...args, "-keystore", store, "-storepass", "password"]);
+      await keytool("-genkeypair", "-keyalg", "EC", "-dname", "CN=127.0.0.1", "-ext", "san=ip:127.0.0.1");
+      const settings = {
+        ...TLS,
+        "spark.ssl.rpc.keyStore": store,
+        "spark.ssl.rpc.keyStorePassword": "password",
+        "spark.ssl.rpc.keyPassword": "password",
+      };
+      const exported = write("trust.pem", (await keytool("-list", "-rfc")).stdout);
+      const forNode = { ...settings, "spark.ssl.rpc.trustStore": exported };
+      await exerciseJvmServer(settings, forNode);
+      await exerciseNodeServer(undefined, settings, forNode);
+    });
 
   describe.each([1, 2])("AES-GCM %d, of which this release reads one record", (engineVersion) => {
     const settings = aes("GCM", engineVersion);
