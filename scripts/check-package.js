@@ -1,0 +1,58 @@
+// Installs the package as a user would, from a tarball and from git, and runs it there.
+import { match } from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { transformSync } from "esbuild";
+import { examplesIn } from "./doc-examples.js";
+
+const scratch = mkdtempSync(join(tmpdir(), "flintwire-package-"));
+
+function run(cwd, command, ...args) {
+  return execFileSync(command, args, {
+    cwd,
+    encoding: "utf8",
+    stdio: ["ignore", "pipe", "inherit"],
+    timeout: 600_000,
+  });
+}
+
+function writeReadmeExample(folder) {
+  const [{ code }] = examplesIn("README.md");
+  const esm = transformSync(code, { loader: "ts", target: "node20" }).code;
+  const required = esm.replace(/^import (\{.*\}) from (".*");$/gm, "const $1 = require($2);");
+  writeFileSync(join(folder, "readme.mjs"), esm);
+  writeFileSync(join(folder, "readme.cjs"), `(async () => {\n${required}})();\n`);
+}
+
+function checkInstall(label, source) {
+  const folder = join(scratch, label);
+  mkdirSync(folder);
+  writeFileSync(join(folder, "package.json"), "{}");
+  run(folder, "npm", "install", "--no-audit", "--no-fund", source);
+  cpSync("test/project/installed", folder, { recursive: true });
+  writeReadmeExample(folder);
+  for (const extension of ["mjs", "cjs"]) {
+    match(run(folder, process.execPath, `readme.${extension}`), /^2\n$/);
+    match(run(folder, process.execPath, `isolated.${extension}`), /^42 on a thread\n.*native/s);
+  }
+  console.log(
+    `From ${label}: the README's example, an isolated endpoint and the command run, in ESM and CommonJS`,
+  );
+}
+
+try {
+  run(".", "npm", "pack", "--silent", "--pack-destination", scratch);
+  const tarball = join(scratch, readdirSync(scratch)[0]);
+  console.log(run(".", "npx", "publint", "run", "--strict", tarball));
+  // One ES module serves both: every supported Node can require it.
+  console.log(
+    run(".", "npx", "attw", tarball, "--profile", "node16", "--ignore-rules", "cjs-resolves-to-esm"),
+  );
+  checkInstall("tarball", tarball);
+  checkInstall("git", `git+${pathToFileURL(resolve("."))}#${run(".", "git", "rev-parse", "HEAD").trim()}`);
+} finally {
+  rmSync(scratch, { recursive: true, force: true });
+}
