@@ -35,6 +35,10 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     this.#stream = stream;
   }
 
+  static isStarted(received: ReceivedStream): boolean {
+    return received.#stream.isStarted;
+  }
+
   static release(received: ReceivedStream, reason: RpcError): void {
     received.#stream.release(reason);
   }
@@ -77,6 +81,10 @@ export class IncomingStream implements StreamEnd {
     this.#onClosed = onClosed;
     const timeoutMs = host.limits.unreadStreamTimeoutMs;
     this.#cancelDeadline = setDeadline(timeoutMs, () => this.release(neverRead(timeoutMs)));
+  }
+
+  get isStarted(): boolean {
+    return this.#isStarted;
   }
 
   get wasLeft(): boolean {

@@ -1,3 +1,3 @@
 export type { StreamLimits, StreamLink, StreamOrigin } from "./link.js";
 export { StreamMux } from "./mux.js";
-export { guardStream, isStream, releaseStream } from "./sources.js";
+export { guardStream, isStream, releaseIfUnread, releaseStream } from "./sources.js";

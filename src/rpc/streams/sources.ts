@@ -61,6 +61,15 @@ export function releaseStream(stream: object, reason: RpcError): void {
   if (!taken.has(stream)) void quietly(() => sourceOf(stream).stop(reason));
 }
 
+/** For what a failed handler was sent. A stream that it began to read, or passed on, lives on. */
+export function releaseIfUnread(value: unknown): void {
+  if (!(value instanceof ReceivedStream) || ReceivedStream.isStarted(value)) return;
+  releaseStream(
+    value,
+    new RpcError("ABORTED", "The stream was released: its handler failed without reading it"),
+  );
+}
+
 /** Runs the user's clean-up, whose failure has nobody left to go to. */
 export async function quietly(cleanUp: () => unknown): Promise<void> {
   try {
