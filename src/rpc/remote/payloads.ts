@@ -4,10 +4,13 @@ import type { RpcError } from "../../common/errors.js";
 import { JavaObject } from "../../java/index.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { Settings } from "../options.js";
-import { isStream, releaseStream } from "../streams/index.js";
+import { guardStream, isStream, releaseStream } from "../streams/index.js";
 
 function isAttachment(value: object): boolean {
-  return value instanceof EndpointRef || value instanceof JavaObject || isStream(value);
+  if (!isStream(value)) return value instanceof EndpointRef || value instanceof JavaObject;
+  // From when it is first seen, since its message may wait for a connection or never be sent.
+  guardStream(value);
+  return true;
 }
 
 /** A value as it was at a call, kept as a native payload until it can be sent in either dialect. */
