@@ -201,6 +201,7 @@ export class ValueLink implements StreamLink {
       this.#checkSize(writer);
     } catch (error) {
       for (const id of offered) this.mux.withdraw(id);
+      releaseStreams(attachments, error as RpcError);
       throw error;
     }
   }
