@@ -46,6 +46,10 @@ export interface Limits {
   readonly maxInboxMessages: number;
   /** Default: 64 MiB. */
   readonly maxInboxBytes: number;
+  /** Connections, open or closed, that have messages waiting in one crowded inbox. Default: 20,000. */
+  readonly maxInboxSenders: number;
+  /** One endpoint's handlers in progress, detached ones included. Default: 250,000. */
+  readonly maxRunningHandlers: number;
   /** Messages waiting to be sent to one remote endpoint. Default: 1,000,000. */
   readonly maxOutboxMessages: number;
   /** Default: 256 MiB. */
@@ -123,6 +127,8 @@ const LIMITS: { readonly [K in keyof Limits]: readonly [fallback: number, rule: 
   maxShapes: [1024, rules.integer(0, 65_535)],
   maxInboxMessages: [250_000, rules.limit],
   maxInboxBytes: [64 * MiB, rules.limit],
+  maxInboxSenders: [20_000, rules.limit],
+  maxRunningHandlers: [250_000, rules.limit],
   maxOutboxMessages: [1_000_000, rules.limit],
   maxOutboxBytes: [256 * MiB, rules.limit],
   maxOpenStreams: [1024, rules.limit],

@@ -6,6 +6,12 @@ import { InboxMessage, type MessageSource } from "./inbox-message.js";
 /** A hook's turn in an inbox. */
 export type HookCall = () => unknown;
 
+/** Messages from a peer that is not reading its replies. Running them would only pile up more. */
+interface SetAside {
+  readonly queue: InboxMessage[];
+  bytes: number;
+}
+
 /** What waits in one inbox, in order, and how much that is. */
 export class Backlog implements Load {
   messages = 0;
@@ -14,9 +20,11 @@ export class Backlog implements Load {
   readonly #bodies = new BodyStore();
   readonly #crowded: Load;
   readonly #resumed: () => void;
-  /** Messages from peers that are not reading their replies. Running them would only pile up more. */
-  #setAside: Map<MessageSource, InboxMessage[]> | undefined;
-  #awaitingRoom: (() => void)[] | undefined;
+  readonly #setAsideLoad = { messages: 0, bytes: 0 };
+  #setAside: Map<MessageSource, SetAside> | undefined;
+  /** The newest message of each sender that has added to a crowd, until its turn comes. */
+  #newest: Map<MessageSource, InboxMessage> | undefined;
+  #awaitingRoom: Map<MessageSource, (() => void)[]> | undefined;
 
   constructor(crowded: Load, resumed: () => void) {
     this.#crowded = crowded;
@@ -31,13 +39,31 @@ export class Backlog implements Load {
     return this.#queue.length > 0;
   }
 
-  get isCrowded(): boolean {
-    return reaches(this, this.#crowded);
+  /** Whether the sender should wait. Only its own messages hold it, so no flood can shut it out. */
+  holdsBack(source: MessageSource): boolean {
+    return reaches(this, this.#crowded) && this.#newest?.has(source) === true;
   }
 
-  whenRoom(resume: () => void): void {
-    this.#awaitingRoom ??= [];
-    this.#awaitingRoom.push(resume);
+  /** Call only while `holdsBack` says yes. */
+  whenRoom(source: MessageSource, resume: () => void): void {
+    this.#awaitingRoom ??= new Map();
+    const waiting = this.#awaitingRoom.get(source);
+    if (waiting) waiting.push(resume);
+    else this.#awaitingRoom.set(source, [resume]);
+  }
+
+  /** What is set aside counts against its own senders, and against others only past one whole `limit`. */
+  isFullFor(source: MessageSource, limit: Load): boolean {
+    if (!reaches(this, limit)) return false;
+    if (this.#setAside?.has(source)) return true;
+    const counted = (unit: keyof Load): number =>
+      this[unit] - Math.min(this.#setAsideLoad[unit], limit[unit]);
+    return reaches({ messages: counted("messages"), bytes: counted("bytes") }, limit);
+  }
+
+  /** A waiting message keeps its connection in memory even after that has closed. */
+  hasTooManySenders(source: MessageSource, limit: number): boolean {
+    return this.#newest !== undefined && this.#newest.size >= limit && !this.#newest.has(source);
   }
 
   push(message: InboxMessage): void {
@@ -45,6 +71,9 @@ export class Backlog implements Load {
     this.messages++;
     this.bytes += message.size;
     this.#queue.push(message);
+    if (!reaches(this, this.#crowded)) return;
+    this.#newest ??= new Map();
+    this.#newest.set(message.source, message);
   }
 
   pushHook(call: HookCall): void {
@@ -62,46 +91,61 @@ export class Backlog implements Load {
     if (this.#putAside(next)) return undefined;
     this.messages--;
     this.bytes -= next.size;
+    if (this.#newest?.get(next.source) === next) {
+      this.#newest.delete(next.source);
+      this.#makeRoomFor(next.source);
+    }
     return next;
   }
 
   /** Call after the message from `shift` has been read or dropped. */
   settle(): void {
     if (this.messages === 0) this.#bodies.recycle();
-    if (this.#awaitingRoom && !this.isCrowded) {
-      const waiting = this.#awaitingRoom;
-      this.#awaitingRoom = undefined;
-      for (const resume of waiting) resume();
-    }
+    if (!this.#newest || reaches(this, this.#crowded)) return;
+    this.#newest = undefined;
+    for (const source of this.#awaitingRoom?.keys() ?? []) this.#makeRoomFor(source);
   }
 
   /** Empties the backlog, and passes each message in it to `drop`. */
   clear(drop: (message: InboxMessage) => void): void {
-    const all = [...(this.#setAside?.values() ?? []), this.#queue.takeAll()].flat();
+    const setAside = [...(this.#setAside?.values() ?? [])].flatMap(({ queue }) => queue);
+    const all = [...setAside, ...this.#queue.takeAll()];
     this.#setAside = undefined;
     for (const item of all) if (item instanceof InboxMessage) drop(item);
-    this.messages = 0;
-    this.bytes = 0;
+    this.messages = this.bytes = this.#setAsideLoad.messages = this.#setAsideLoad.bytes = 0;
     this.settle();
+  }
+
+  #makeRoomFor(source: MessageSource): void {
+    const waiting = this.#awaitingRoom?.get(source);
+    this.#awaitingRoom?.delete(source);
+    for (const resume of waiting ?? []) resume();
   }
 
   #putAside(message: InboxMessage): boolean {
     const { source } = message;
-    const earlier = this.#setAside?.get(source);
-    if (earlier) {
-      earlier.push(message);
-      return true;
+    let setAside = this.#setAside?.get(source);
+    if (!setAside) {
+      if (!message.wantsReply || !source.isCongested) return false;
+      setAside = { queue: [], bytes: 0 };
+      this.#setAside ??= new Map();
+      this.#setAside.set(source, setAside);
+      source.whenClear(() => this.#putBack(source));
     }
-    if (!message.wantsReply || !source.isCongested) return false;
-    this.#setAside ??= new Map();
-    this.#setAside.set(source, [message]);
-    source.whenClear(() => this.#putBack(source));
+    setAside.queue.push(message);
+    setAside.bytes += message.size;
+    this.#setAsideLoad.messages++;
+    this.#setAsideLoad.bytes += message.size;
     return true;
   }
 
   #putBack(source: MessageSource): void {
-    for (const message of this.#setAside?.get(source)?.reverse() ?? []) this.#queue.unshift(message);
+    const setAside = this.#setAside?.get(source);
+    if (!setAside) return;
     this.#setAside?.delete(source);
+    this.#setAsideLoad.messages -= setAside.queue.length;
+    this.#setAsideLoad.bytes -= setAside.bytes;
+    for (const message of setAside.queue.reverse()) this.#queue.unshift(message);
     this.#resumed();
   }
 }

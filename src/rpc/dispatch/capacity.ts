@@ -6,7 +6,7 @@ export interface Load {
   readonly bytes: number;
 }
 
-const LARGEST_WINDOW: Load = { messages: 2048, bytes: 4 * 1024 * 1024 };
+export const LARGEST_WINDOW: Load = { messages: 2048, bytes: 4 * 1024 * 1024 };
 
 /** The levels of an inbox, from the lowest up. */
 export interface Capacity {

@@ -8,7 +8,7 @@ import type { EndpointDefinition } from "../endpoint.js";
 import type { RpcEnv } from "../env.js";
 import type { Events } from "../events.js";
 import type { Settings } from "../options.js";
-import { type Capacity, inboxCapacity, type Load, reaches } from "./capacity.js";
+import { type Capacity, inboxCapacity, type Load } from "./capacity.js";
 import { checkEndpoint } from "./handlers.js";
 import { Inbox, type InboxServices } from "./inbox.js";
 import type { InboxMessage } from "./inbox-message.js";
@@ -97,11 +97,10 @@ export class Dispatcher {
       message.refuse(envStopped());
     } else if (!inbox) {
       message.refuse(endpointNotFound(message.endpoint));
-    } else if (reaches(inbox.backlog, limit ?? (message.wantsReply ? full : overflowing))) {
-      const text = `The inbox of ${quote(message.endpoint)} is full (maxInboxMessages, maxInboxBytes)`;
-      message.refuse(
-        new RpcError("OVERLOADED", `${text}. The message was not handled, and is safe to retry`),
-      );
+    } else if (inbox.backlog.isFullFor(message.source, limit ?? (message.wantsReply ? full : overflowing))) {
+      message.refuse(inboxFull(message.endpoint, "maxInboxMessages, maxInboxBytes"));
+    } else if (inbox.backlog.hasTooManySenders(message.source, this.#services.settings.maxInboxSenders)) {
+      message.refuse(inboxFull(message.endpoint, "maxInboxSenders"));
     } else {
       inbox.post(message);
       return inbox;
@@ -143,6 +142,11 @@ export class Dispatcher {
     this.#listeners.delete(name);
     if (this.#exported.delete(name)) this.#exportsChanged();
   }
+}
+
+function inboxFull(name: string, limits: string): RpcError {
+  const text = `The inbox of ${quote(name)} is full (${limits})`;
+  return new RpcError("OVERLOADED", `${text}. The message was not handled, and is safe to retry`);
 }
 
 export function envStopped(): RpcError {

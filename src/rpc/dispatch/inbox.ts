@@ -94,7 +94,7 @@ export class Inbox implements Runnable {
   /** A message from a socket runs at once if nothing is ahead of it. A local one never does. */
   post(message: InboxMessage): void {
     const now = performance.now();
-    const isNext = message.body !== undefined && this.#running < this.#slots && this.backlog.isEmpty;
+    const isNext = message.body !== undefined && this.#hasFreeSlot && this.backlog.isEmpty;
     if (isNext && !message.source.isCongested && this.#services.loop.admitsNow(now)) {
       this.#run(message, now);
       return;
@@ -110,7 +110,7 @@ export class Inbox implements Runnable {
   }
 
   runNext(): void {
-    if (this.#running >= this.#slots) return;
+    if (!this.#hasFreeSlot) return;
     const next: InboxMessage | HookCall | undefined = this.backlog.shift();
     if (typeof next === "function") next();
     else if (next) this.#runQueued(next);
@@ -153,8 +153,13 @@ export class Inbox implements Runnable {
     return left;
   }
 
+  /** A detached handler has given up its slot, but still takes memory. */
+  get #hasFreeSlot(): boolean {
+    return this.#running < this.#slots && this.#unfinished.size < this.#services.settings.maxRunningHandlers;
+  }
+
   #advance(): void {
-    if (this.#running < this.#slots && this.backlog.hasNext) this.#services.loop.schedule(this);
+    if (this.#hasFreeSlot && this.backlog.hasNext) this.#services.loop.schedule(this);
     else if (this.#state !== "open" && this.isIdle) this.#windDown();
     this.#progress.wake();
   }

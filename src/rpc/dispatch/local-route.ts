@@ -58,7 +58,7 @@ export class LocalRoute implements Route, MessageSource {
 
   drained(name: string): Promise<void> {
     const backlog = this.#dispatcher.find(name)?.inbox.backlog;
-    return backlog?.isCrowded ? new Promise((resolve) => backlog.whenRoom(resolve)) : nextTurn();
+    return backlog?.holdsBack(this) ? new Promise((resolve) => backlog.whenRoom(this, resolve)) : nextTurn();
   }
 
   whenClear(resume: () => void): void {
@@ -96,6 +96,6 @@ export class LocalRoute implements Route, MessageSource {
     SelfRef.disarmWithin(content);
     message.content = content;
     message.metadata = metadata && { ...metadata };
-    return this.#dispatcher.post(message)?.backlog.isCrowded === false;
+    return this.#dispatcher.post(message)?.backlog.holdsBack(this) === false;
   }
 }

@@ -221,7 +221,7 @@ export class NativeConnection extends Connection {
     message.hold(body);
     this.inProgress++;
     const inbox = this.services.dispatcher.post(message, this.services.peers.creditedLimit);
-    this.#receiveCredit.admitted(account, inbox?.backlog, !message.wantsReply);
+    this.#receiveCredit.admitted(account, inbox?.backlog, message);
   }
 
   #receiveControl(kind: number, record: ByteReader): void {

@@ -2,6 +2,7 @@ import { ByteWriter } from "../../common/bytes.js";
 import type { TransportClient } from "../../transport/client.js";
 import type { Backlog } from "../dispatch/backlog.js";
 import { type Load, reaches } from "../dispatch/capacity.js";
+import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Kind, protocolError, writeName } from "./protocol.js";
 
 /** Credit also confirms a send, so a small amount is not kept for long. */
@@ -48,11 +49,11 @@ export class ReceiveCredit {
   }
 
   /** Call once the message is in its inbox, or has been handled or refused. */
-  admitted(account: Account, backlog: Backlog | undefined, isSend: boolean): void {
+  admitted(account: Account, backlog: Backlog | undefined, { source, wantsReply }: InboxMessage): void {
     if (account.isWithheld) return;
-    if (backlog?.isCrowded) this.#withhold(account, backlog);
+    if (backlog?.holdsBack(source)) this.#withhold(account, backlog, source);
     else if (reaches(account, this.#halfWindow)) this.#pay([account]);
-    else this.#payWithin(isSend ? CONFIRM_SENDS_MS : CONFIRM_ASKS_MS);
+    else this.#payWithin(wantsReply ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 
   /** Before a goodbye, so that the peer knows exactly what arrived. */
@@ -72,9 +73,9 @@ export class ReceiveCredit {
     return account;
   }
 
-  #withhold(account: Account, backlog: Backlog): void {
+  #withhold(account: Account, backlog: Backlog, source: MessageSource): void {
     account.isWithheld = true;
-    backlog.whenRoom(() => {
+    backlog.whenRoom(source, () => {
       account.isWithheld = false;
       this.#pay([account]);
       this.#payWithin(CONFIRM_ASKS_MS);

@@ -1,6 +1,6 @@
 import type { ByteReader } from "../../common/bytes.js";
 import { Queue } from "../../common/queue.js";
-import { type Load, reaches } from "../dispatch/capacity.js";
+import { LARGEST_WINDOW, type Load, reaches } from "../dispatch/capacity.js";
 import type { KeepAlive } from "../keep-alive.js";
 import { protocolError, readName } from "./protocol.js";
 
@@ -21,7 +21,11 @@ export class SendCredit {
   #sends = 0;
 
   constructor(window: Load, keepAlive: KeepAlive) {
-    this.#window = window;
+    // Sends are kept until they are confirmed, so a peer must not choose how many that is.
+    this.#window = {
+      messages: Math.min(window.messages, LARGEST_WINDOW.messages),
+      bytes: Math.min(window.bytes, LARGEST_WINDOW.bytes),
+    };
     this.#keepAlive = keepAlive;
   }
 

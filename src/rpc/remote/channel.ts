@@ -12,7 +12,7 @@ export interface RequestId {
 export interface ChannelOwner {
   /** Gives the channel its connection, going by its first frame. Returns whether that is still to be handled. */
   identify(channel: Channel, body: ByteReader, ask?: RequestId): boolean;
-  forget(channel: Channel): void;
+  forget(channel: Channel, reason: RpcError): void;
 }
 
 /** A socket before and after its dialect is known. */
@@ -43,7 +43,7 @@ export class Channel implements ChannelListener {
 
   closed(reason: RpcError): void {
     this.cancelDeadline?.();
-    this.#owner.forget(this);
+    this.#owner.forget(this, reason);
     this.connection?.closed(reason);
   }
 }

@@ -22,6 +22,7 @@ import { Watchdog } from "./watchdog.js";
 const LINGER_MS = 500;
 /** Failures of a dial that say nothing more than that the peer is not there. */
 const PEER_ABSENT = new Set(["CONNECTION_CLOSED", "CONNECTION_IDLE", "ENV_STOPPED"]);
+const BAD_OPENING = new Set(["PROTOCOL_ERROR", "TLS_FAILED", "LIMIT_EXCEEDED"]);
 
 /** An env's sockets: it listens, dials, and closes them. */
 export class Network implements OutboxOwner, ChannelOwner {
@@ -67,7 +68,7 @@ export class Network implements OutboxOwner, ChannelOwner {
       const channel = this.#open(client);
       channel.cancelDeadline = setDeadline(connectTimeoutMs, () => {
         // A socket for files never introduces itself.
-        if (client.streamsServed === 0)
+        if (client.streamsServed === 0 && client.transfersInProgress === 0)
           client.close(new RpcError("CONNECT_FAILED", "The peer sent no message"));
       });
       return channel;
@@ -109,8 +110,12 @@ export class Network implements OutboxOwner, ChannelOwner {
     throw new RpcError("PROTOCOL_ERROR", "The peer sent a request before it answered the hello");
   }
 
-  forget(channel: Channel): void {
-    this.#channels.delete(channel.client);
+  forget({ client, connection }: Channel, reason: RpcError): void {
+    this.#channels.delete(client);
+    // No call fails and no peer is lost, so nothing else would say why.
+    if (!connection && !this.#dialled.has(client) && BAD_OPENING.has(reason.code)) {
+      this.#services.events.warning(`Turned away ${formatAddress(client.remoteAddress)}: ${reason.message}`);
+    }
   }
 
   setBusy(outbox: Outbox, isBusy: boolean): void {

@@ -27,6 +27,7 @@ export interface OutboxOwner {
 const SHARED_LANE = "";
 /** What may queue for a connection before `send` asks its caller to slow down. */
 const DIALLING_ALLOWANCE: Load = { messages: 1024, bytes: 1024 * 1024 };
+const NOTHING: Load = { messages: 0, bytes: 0 };
 const MESSAGES_PER_ROUND = 64;
 
 /** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
@@ -100,6 +101,8 @@ export class Outbox implements Route {
     if (this.#connection !== connection) return;
     this.#connection = undefined;
     if (!this.address) this.lastFailure = reason;
+    // Dialling a frozen peer would keep these asks waiting for a whole connectTimeoutMs more.
+    if (reason.code === "PEER_UNRESPONSIVE") this.fail(reason, ({ ask }) => ask?.waitForPeer === false);
     if (this.#lanes.size > 0) this.#connect();
   }
 
@@ -177,11 +180,18 @@ export class Outbox implements Route {
   #refusal({ target, ask }: OutboxMessage): RpcError | undefined {
     if (this.#owner.stopReason) return this.#owner.stopReason;
     if (!this.#connection && !this.address && !ask?.waitForPeer) return this.#unreachable();
-    const lane = this.#lanes.get(this.#laneKey(target.name));
     const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.services.settings;
-    if (!lane || !reaches(lane, { messages, bytes })) return undefined;
+    if (!reaches(this.#waitingFor(target.name), { messages, bytes })) return undefined;
     const text = `The outbox for ${quote(target.name)} at ${this.peer.id} is full (maxOutboxMessages, maxOutboxBytes)`;
     return new RpcError("OVERLOADED", `${text}. The message was not sent, and is safe to retry`);
+  }
+
+  /** Between connections both lanes may exist, and a peer that keeps breaking must not fill each in turn. */
+  #waitingFor(name: string): Load {
+    const own = this.#lanes.get(name);
+    const shared = this.#lanes.get(SHARED_LANE);
+    if (!own || !shared) return own ?? shared ?? NOTHING;
+    return { messages: own.messages + shared.messages, bytes: own.bytes + shared.bytes };
   }
 
   #unreachable(): RpcError {

@@ -2,6 +2,7 @@ import type { EndpointAddress } from "../../common/address.js";
 import { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
+import { setDeadline } from "../../common/waiting.js";
 import {
   CheckExistence,
   JvmFailure,
@@ -12,6 +13,7 @@ import {
 import type { TransportClient } from "../../transport/client.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { PendingAsk } from "../calls/pending-ask.js";
+import { reaches } from "../dispatch/capacity.js";
 import { endpointNotFound } from "../dispatch/dispatcher.js";
 import { type InboxMessage, OneWayMessage, RpcMessage } from "../dispatch/inbox-message.js";
 import { asHandlerError } from "../dispatch/outcomes.js";
@@ -19,6 +21,7 @@ import { nameAskedOf, VERIFIER_NAME } from "../dispatch/verifier.js";
 import { Connection, unreadableReply } from "../remote/connection.js";
 import { HELLO_ENDPOINT, PROBE } from "../remote/hello.js";
 import { ifPossible } from "../remote/lost-send.js";
+import type { Snapshot } from "../remote/payloads.js";
 import { exportRef } from "../remote/refs.js";
 import type { RemotePeer } from "../remote/remote-peer.js";
 import { RepeatedPrefix } from "../remote/repeated-prefix.js";
@@ -35,6 +38,8 @@ export class SparkConnection extends Connection implements JvmPeer {
   /** A JVM that dials us usually gives this away in its first message. If not, we ask when it matters. */
   scala: ScalaLine | undefined;
   readonly #names = new RepeatedPrefix((body) => readEnvelope(body).name);
+  /** The replies that have had to wait for `scala`. */
+  readonly #heldReplies = { messages: 0, bytes: 0 };
   #learningScala: Promise<void> | undefined;
   #isProbing = false;
 
@@ -200,7 +205,14 @@ export class SparkConnection extends Connection implements JvmPeer {
     }
   }
 
-  #replyOnceScalaIsKnown(message: InboxMessage, snapshot: unknown): void {
+  #replyOnceScalaIsKnown(message: InboxMessage, snapshot: Snapshot): void {
+    const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.services.settings;
+    if (reaches(this.#heldReplies, { messages, bytes })) {
+      const text = "Too many replies await the peer's Scala line (maxOutboxMessages, maxOutboxBytes)";
+      throw new RpcError("OVERLOADED", text);
+    }
+    this.#heldReplies.messages++;
+    this.#heldReplies.bytes += snapshot.bytes.length;
     this.#learningScala = this.#learnScala().then(() => {
       try {
         this.#writeResponse(message, this.services.payloads.restore(snapshot));
@@ -229,12 +241,19 @@ export class SparkConnection extends Connection implements JvmPeer {
   }
 
   #learnScala(): Promise<void> {
-    this.#learningScala ??= this.#askReservedName()
+    if (this.#learningScala) return this.#learningScala;
+    const { connectTimeoutMs } = this.services.settings;
+    const cancelDeadline = setDeadline(connectTimeoutMs, () => {
+      const text = `Peer ${this.peer.id} did not show its Scala line within connectTimeoutMs (${connectTimeoutMs})`;
+      this.client.close(new RpcError("PEER_UNRESPONSIVE", text));
+    });
+    this.#learningScala = this.#askReservedName()
       .then(async ({ failure = "" }) => {
         this.scala ??= await confirmScalaLine(this.services, this.client, this.peer.address, failure);
         this.outbox?.flush();
       })
-      .catch((error: RpcError) => this.client.close(withDelivery(error, "not-handled")));
+      .catch((error: RpcError) => this.client.close(withDelivery(error, "not-handled")))
+      .finally(cancelDeadline);
     return this.#learningScala;
   }
 }
