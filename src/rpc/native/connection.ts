@@ -14,6 +14,7 @@ import type { RemotePeer } from "../remote/remote-peer.js";
 import { RepeatedPrefix } from "../remote/repeated-prefix.js";
 import type { RemoteServices } from "../remote/services.js";
 import { parseFailure } from "../spark-dialect/failures.js";
+import { releaseIfUnread } from "../streams/index.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import {
   buildHeader,
@@ -164,6 +165,7 @@ export class NativeConnection extends Connection {
 
   replyThrown(message: InboxMessage, error: Error): void {
     this.#respond(message, Outcome.thrown, (writer) => this.#values.writeThrown(writer, error));
+    message.attachments?.forEach(releaseIfUnread);
   }
 
   refuse(message: InboxMessage, error: RpcError): void {
