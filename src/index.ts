@@ -17,6 +17,7 @@ export type { DeadLetter, DiagnosticEvents, Logger } from "./rpc/events.js";
 export type { FileChannel, FileServer } from "./rpc/files/index.js";
 export type { RpcEnvOptions } from "./rpc/options.js";
 export type { EndpointStats, EnvStats, PeerStats } from "./rpc/stats.js";
+export type { IsolatedEndpointOptions } from "./rpc/threads/isolated-endpoint.js";
 export { type Schema, validated } from "./rpc/validated.js";
 export type { AuthOptions } from "./security/index.js";
 export type { PeerIdentity } from "./transport/authenticator.js";

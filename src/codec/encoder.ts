@@ -18,6 +18,7 @@ const { ARRAY16, FALSE, FIXARRAY, FIXEXT2, FIXMAP, MAP16, NIL, TRUE, Extension, 
 const types = process.getBuiltinModule("node:util/types");
 
 export interface EncoderSettings extends Format.Limits {
+  readonly minAttachedBytes: number;
   isAttachment(value: object): boolean;
 }
 
@@ -88,7 +89,8 @@ export class Encoder {
   #writeInstance(value: object, depth: number): void {
     if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) {
       this.#charge(Surcharge.BINARY);
-      writeBinary(this.#writer, value);
+      if (value.byteLength < this.#settings.minAttachedBytes) writeBinary(this.#writer, value);
+      else this.#writeAttachment(value);
     } else if (types.isDate(value)) {
       this.#charge(Surcharge.DATE);
       writeDate(this.#writer, value);

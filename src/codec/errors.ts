@@ -9,6 +9,9 @@ export const ERROR_PART_NAMES = ["constructor", "name", "message", "stack", "cau
 const NOT_FIELDS = new Set(["name", "message", "stack", "cause"]);
 const MAX_CLASS_NAMES = 8;
 
+/** The classes that rebuilt errors first had, for when one is passed on to a receiver that lists them. */
+const originalClassNames = new WeakMap<Error, unknown[]>();
+
 export function takeApart(error: Error): unknown[] {
   const keys = Object.keys(error).filter((key) => !NOT_FIELDS.has(key));
   // An AggregateError hides its list from Object.keys.
@@ -16,7 +19,8 @@ export function takeApart(error: Error): unknown[] {
   const fields: Fields = {};
   for (const key of keys) setField(fields, key, Reflect.get(error, key));
   const stack = typeof error.stack === "string" ? error.stack : undefined;
-  return [classNamesOf(error), String(error.name), String(error.message), stack, error.cause, fields];
+  const classNames = originalClassNames.get(error) ?? classNamesOf(error);
+  return [classNames, String(error.name), String(error.message), stack, error.cause, fields];
 }
 
 /** Nearest first. `error.name` would not do: a subclass inherits it unless its author sets it. */
@@ -55,6 +59,10 @@ export class ErrorFactory {
     const listed = this.#classes.get(classNames.find((one) => this.#classes.has(one)) ?? name);
     // Error's constructor runs, not the listed one, which might do anything with a peer's arguments.
     const error: Error = listed ? Reflect.construct(Error, [], listed) : new RemoteError({ name, message });
+    originalClassNames.set(
+      error,
+      classNames.slice(0, MAX_CLASS_NAMES).filter((one) => typeof one === "string"),
+    );
     if (!listed) delete fields.delivery;
     if (Object.keys(fields).some(startsWithDigit)) keepSparse(error);
     return restoreError(error, { name, message, stack, cause, fields });

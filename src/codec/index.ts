@@ -13,14 +13,28 @@ export interface NativeCodecOptions {
   readonly errors: readonly ErrorClass[];
   /** Whether an object, such as a ref or a stream, travels beside the payload instead of in it. */
   isAttachment(value: object): boolean;
+  /** Binary data of this size or more is an attachment too. Default: Infinity. */
+  readonly minAttachedBytes?: number;
 }
 
 /** Turns values into payloads of the native dialect, and back. Calls share no state, so they may nest. */
 export class NativeCodec {
   readonly #settings: EncoderSettings & DecoderSettings;
 
-  constructor({ maxDepth, maxValues, errors, isAttachment }: NativeCodecOptions) {
-    this.#settings = { maxDepth, maxValues, isAttachment, errors: new ErrorFactory(errors) };
+  constructor({
+    maxDepth,
+    maxValues,
+    errors,
+    isAttachment,
+    minAttachedBytes = Infinity,
+  }: NativeCodecOptions) {
+    this.#settings = {
+      maxDepth,
+      maxValues,
+      isAttachment,
+      minAttachedBytes,
+      errors: new ErrorFactory(errors),
+    };
   }
 
   /**

@@ -22,6 +22,7 @@ import { type RpcEnvOptions, resolveSettings, type Settings } from "./options.js
 import { HELLO_ENDPOINT } from "./remote/hello.js";
 import { Network } from "./remote/network.js";
 import { type EnvStats, endpointStats, peerStats, STATS_ENDPOINT } from "./stats.js";
+import { type IsolatedEndpointOptions, IsolatedEndpoints } from "./threads/isolated-endpoint.js";
 
 /** What a shutdown had to leave undone. All is zero if it finished in time. */
 export interface ShutdownReport {
@@ -47,6 +48,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   /** Resolves when a shutdown is complete. */
   readonly closed: Promise<void> = this.#done.wait();
   #downloads: Downloads | undefined;
+  #isolated: IsolatedEndpoints | undefined;
   #shutdown: Promise<ShutdownReport> | undefined;
 
   private constructor(settings: Settings) {
@@ -89,6 +91,19 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     const ref = new EndpointRef(this.#local, name, this.address);
     this.#dispatcher.register(ref, endpoint);
     return ref.typed();
+  }
+
+  /**
+   * Runs an endpoint on worker threads. The module's default export is a function from `data` to the
+   * endpoint. The ref works at once: messages wait in the inbox while the threads start.
+   */
+  setupIsolatedEndpoint<P = unknown>(
+    name: string,
+    moduleUrl: URL | string,
+    options: IsolatedEndpointOptions = {},
+  ): Ref<P> {
+    this.#isolated ??= new IsolatedEndpoints(this.#services);
+    return this.setupEndpoint(name, this.#isolated.define(name, moduleUrl, options)) as Ref as Ref<P>;
   }
 
   /** Connects, and checks that the endpoint exists. */
@@ -175,6 +190,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
         .then(() => resolve(false));
     });
     const { queued, running } = this.#dispatcher.close(reason);
+    this.#isolated?.terminate(reason);
     this.#downloads?.close(reason);
     const unsent = await this.#network.close(reason);
     deadlines.close();
