@@ -2,11 +2,12 @@ import { formatAddress, isLoopback, type RpcAddress } from "../../common/address
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
 import { RpcError } from "../../common/errors.js";
 import type { ScalaLine } from "../../java/index.js";
+import { endpointNotFound } from "../dispatch/dispatcher.js";
 import { NativeConnection } from "../native/connection.js";
 import { bareAsk, NO_REFS } from "../spark-dialect/bare-ask.js";
 import { SparkConnection } from "../spark-dialect/connection.js";
 import { readEnvelope } from "../spark-dialect/envelope.js";
-import { wantsAuthentication } from "../spark-dialect/failures.js";
+import { formatRefusal, wantsAuthentication } from "../spark-dialect/failures.js";
 import { confirmScalaLine } from "../spark-dialect/scala-line.js";
 import type { Channel, RequestId } from "./channel.js";
 import type { Connection } from "./connection.js";
@@ -135,6 +136,14 @@ export class Greeter {
       maxShapes: settings.maxShapes,
     });
   }
+}
+
+/** A listener's liveness clock starts with our first frame, so it may probe while we still learn its Scala line. */
+export function refuseEarlyProbe({ client }: Channel, body: ByteReader, ask: RequestId | undefined): void {
+  if (!ask || ifPossible(() => readEnvelope(body))?.name !== HELLO_ENDPOINT) {
+    throw new RpcError("PROTOCOL_ERROR", "The peer sent a request before it answered the hello");
+  }
+  client.writeFailure(ask.high, ask.low, formatRefusal(HELLO_ENDPOINT, endpointNotFound(HELLO_ENDPOINT)));
 }
 
 /** The sender is told why before the socket closes. */

@@ -11,7 +11,7 @@ import type { CallServices } from "../calls/endpoint-ref.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
 import type { LocalRoute } from "../dispatch/local-route.js";
 import { Channel, type ChannelOwner, type RequestId } from "./channel.js";
-import { Greeter } from "./greeter.js";
+import { Greeter, refuseEarlyProbe } from "./greeter.js";
 import type { Outbox, OutboxOwner } from "./outbox.js";
 import { Payloads } from "./payloads.js";
 import { Peers } from "./peers.js";
@@ -107,7 +107,8 @@ export class Network implements OutboxOwner, ChannelOwner {
 
   identify(channel: Channel, body: ByteReader, ask?: RequestId): boolean {
     if (!this.#dialled.has(channel.client)) return this.#greeter.welcome(channel, body, ask);
-    throw new RpcError("PROTOCOL_ERROR", "The peer sent a request before it answered the hello");
+    refuseEarlyProbe(channel, body, ask);
+    return false;
   }
 
   forget({ client, connection }: Channel, reason: RpcError): void {
