@@ -21,7 +21,7 @@ const PIECE_BYTES = 64 * 1024;
 const HEAD_ROOM = 64;
 /** A producer gives the event loop back after sending this much, or running this long. */
 const TURN_BYTES = 128 * 1024;
-const TURN_MS = 2;
+const TURN_MS = 0.5;
 
 /** `reason` is given if the stream was cut short, and not if its source ended or failed. */
 type OnClosed = (reason: RpcError | undefined) => void;
