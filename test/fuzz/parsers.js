@@ -1,0 +1,168 @@
+import assert from "node:assert/strict";
+import { ShapeTable } from "../../dist/codec/index.js";
+import { ByteReader } from "../../dist/common/bytes.js";
+import { JavaCodec } from "../../dist/java/index.js";
+import { formatHello, parseHello } from "../../dist/rpc/remote/hello.js";
+import { readEnvelope } from "../../dist/rpc/spark-dialect/envelope.js";
+import { parseFailure } from "../../dist/rpc/spark-dialect/failures.js";
+import { RecordReader, RecordWriter } from "../../dist/security/gcm-records.js";
+import { aesChallenge, aesRespond } from "../../dist/security/key-exchange.js";
+import { decodeAuthMessage, decodeSaslMessage, encodeSaslMessage } from "../../dist/security/messages.js";
+import { saslChallenge, saslRespond } from "../../dist/security/sasl.js";
+import { DRIVER_CLASSES } from "../../dist/spark/driver-messages.js";
+import { MASTER_CLASSES } from "../../dist/spark/master-messages.js";
+import { FrameDecoder } from "../../dist/wire/frame-decoder.js";
+import { readHeader } from "../../dist/wire/frames.js";
+import * as corpus from "./corpus.js";
+
+// A target has valid `samples`, and a `parse` that returns or throws an RpcError. `share` is its part of a run.
+
+/** Cuts by the length alone, so that an input always splits the same way. */
+function inPieces(bytes, take) {
+  const step = Math.max(1 + (bytes.length % 61), bytes.length >> 5);
+  for (let at = 0; at < bytes.length; at += step) take(bytes.subarray(at, at + step));
+}
+
+export const frames = {
+  share: 12,
+  samples: corpus.frames.map((frame, index) =>
+    Buffer.concat([corpus.frames[index % 14], frame.subarray(0, 300)]),
+  ),
+  parse(bytes) {
+    const sink = {
+      frame(type, frame) {
+        const { byteCount } = readHeader(type, frame);
+        if (byteCount !== undefined) decoder.expectBody(byteCount);
+      },
+      body() {},
+    };
+    const decoder = new FrameDecoder(sink, 2 ** 31 - 1);
+    try {
+      if (bytes.length % 2 === 0) decoder.push(bytes);
+      else inPieces(bytes, (piece) => decoder.push(piece));
+    } finally {
+      decoder.stop();
+    }
+  },
+};
+
+const envelope = {
+  share: 6,
+  samples: corpus.envelopes,
+  parse: (bytes) => readEnvelope(new ByteReader(bytes)),
+};
+
+const failureText = {
+  share: 2,
+  samples: corpus.failureTexts,
+  parse: (bytes) => parseFailure(bytes.toString()),
+};
+
+const javaCodecs = [[], MASTER_CLASSES, DRIVER_CLASSES].map((classes) => new JavaCodec({ classes }));
+export const java = {
+  share: 32,
+  samples: corpus.javaStreams,
+  parse(bytes) {
+    const peer = { scala: undefined, toRef: (ref) => ref, fromRef() {} };
+    const isSparks = bytes.includes("org.apache.spark");
+    const codec = javaCodecs[isSparks ? (bytes.includes("spark.deploy") ? 1 : 2) : 0];
+    return codec.decode(new ByteReader(bytes), peer);
+  },
+};
+
+export const payload = {
+  share: 24,
+  samples: corpus.payloads,
+  parse: (bytes) => corpus.codec.decode(new ByteReader(bytes), corpus.shapes, [corpus.ATTACHMENT]),
+};
+
+export const shapes = {
+  share: 3,
+  samples: [corpus.written((writer) => corpus.shapes.writeDefinitions(writer, 0))],
+  parse: (bytes) => new ShapeTable(1024).readDefinitions(new ByteReader(bytes)),
+};
+
+const helloFields = { instance: "a-1", dial: 2, route: 1, maxMessageBytes: 4096, maxShapes: 8 };
+const hello = {
+  share: 5,
+  samples: [undefined, { host: "::1", port: 7077 }, { host: "worker.example", port: 1 }].map((address) =>
+    Buffer.from(formatHello({ ...helloFields, address, window: { messages: 16, bytes: 1024 } })),
+  ),
+  parse: (bytes) => parseHello(bytes.toString()),
+};
+
+const challenge = saslChallenge();
+const response = saslRespond(challenge.token, "secret");
+const proof = challenge.verify(response.token, "secret");
+const saslTargets = {
+  "SASL message": {
+    share: 1,
+    samples: [encodeSaslMessage({ appId: "app", token: response.token })],
+    parse: decodeSaslMessage,
+  },
+  "SASL challenge": { share: 2, samples: [challenge.token], parse: (bytes) => saslRespond(bytes, "secret") },
+  "SASL response": {
+    share: 2,
+    samples: [response.token],
+    parse: (bytes) =>
+      assert.equal(challenge.verify(bytes, "another"), undefined, "A wrong secret was let in"),
+  },
+  "SASL proof": {
+    share: 1,
+    samples: [proof],
+    parse(bytes) {
+      const holdsProof = bytes.toString().toLowerCase().includes(proof.toString().slice(-32));
+      assert(!response.verify(bytes) || holdsProof, "A wrong proof was accepted");
+    },
+  },
+};
+
+const credentials = { appId: "app", secret: "secret", engineVersion: 2 };
+const dialler = aesChallenge(credentials);
+const answer = aesRespond(decodeAuthMessage(dialler.challenge), credentials).response;
+
+/** Whatever is accepted must have the salt and ciphertext that were sent. */
+function aesTarget(sample, open) {
+  const sealed = (bytes) => ({ ...decodeAuthMessage(bytes), appId: "" });
+  return {
+    share: 1,
+    samples: [sample],
+    parse: (bytes) =>
+      open(bytes) && assert.deepEqual(sealed(bytes), sealed(sample), "A forgery was accepted"),
+  };
+}
+
+const key = Buffer.alloc(16, 7);
+const plaintexts = [[30, 1, 200], [5], [64, 64], [40_000]].map((sizes) =>
+  sizes.map((size) => Buffer.alloc(size, size)),
+);
+const gcm = {
+  share: 4,
+  samples: plaintexts.map((parts) => {
+    const writer = new RecordWriter(key);
+    return Buffer.concat(parts.map((part) => writer.write(part)));
+  }),
+  parse(bytes) {
+    const reader = new RecordReader(key);
+    const check = (plain) =>
+      assert(
+        plaintexts.flat().some((part) => part.includes(plain)),
+        "Forged plaintext",
+      );
+    inPieces(bytes, (piece) => reader.read(piece, check));
+  },
+};
+
+export const PARSERS = {
+  frames,
+  envelope,
+  "failure text": failureText,
+  "Java stream": java,
+  "native payload": payload,
+  "shape definitions": shapes,
+  hello,
+  ...saslTargets,
+  "AES challenge": aesTarget(dialler.challenge, (bytes) => aesRespond(decodeAuthMessage(bytes), credentials)),
+  "AES response": aesTarget(answer, dialler.finish),
+  "GCM records": gcm,
+};
