@@ -44,3 +44,11 @@ const FIRST_DELAY_MS = 100;
 export function backoffMs(failures: number, maxMs: number): number {
   return (Math.min(FIRST_DELAY_MS * 2 ** failures, maxMs) * (1 + Math.random())) / 2;
 }
+
+/** Whether `work` ends in time. It is not stopped if it does not. */
+export function finishesWithin(timeoutMs: number, work: Promise<void>): Promise<boolean> {
+  return new Promise((resolve, reject) => {
+    const cancel = setDeadline(timeoutMs, () => resolve(false));
+    work.finally(cancel).then(() => resolve(true), reject);
+  });
+}

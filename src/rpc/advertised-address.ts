@@ -13,7 +13,10 @@ export function advertisedAddress(settings: Settings, bound: RpcAddress, events:
     settings.advertisedHost ??
     (EVERY_INTERFACE.includes(listening) ? process.getBuiltinModule("node:os").hostname() : listening);
   const address = toAddress(host, settings.advertisedPort ?? bound.port);
-  if (!address) throw new RpcError("INVALID_OPTION", `Cannot advertise ${quote(host)}: set advertisedHost`);
+  if (!address || EVERY_INTERFACE.includes(address.host)) {
+    const text = `Cannot advertise ${quote(host)}: set advertisedHost to a host that peers can dial`;
+    throw new RpcError("INVALID_OPTION", text);
+  }
   if (host.includes("_")) {
     events.warning(`The advertised host ${quote(host)} has an underscore, so JVM peers may refuse it`);
   }

@@ -4,7 +4,7 @@ import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import type { AskOptions, Ref } from "../common/ref.js";
 import { quote } from "../common/text.js";
-import { setDeadline, Waiters } from "../common/waiting.js";
+import { finishesWithin, Waiters } from "../common/waiting.js";
 import { advertisedAddress } from "./advertised-address.js";
 import { endpointName } from "./calls/call-options.js";
 import { Deadlines } from "./calls/deadlines.js";
@@ -144,7 +144,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     if (ref?.peer !== this.#local.peer) {
       throw new RpcError("INVALID_OPTION", "stop() takes a ref to one of this env's own endpoints");
     }
-    await this.#dispatcher.find(ref.name)?.inbox.stop();
+    await this.#dispatcher.stop(ref.name);
   }
 
   /** Turns peers away, finishes what is in hand, sends what is queued, and closes, all within a deadline. */
@@ -183,12 +183,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     keepAlive.hold();
     this.#stopping.abort(reason);
     this.#network.stopListening();
-    const timedOut = await new Promise<boolean>((resolve) => {
-      const cancel = setDeadline(timeoutMs, () => resolve(true));
-      void this.#drain(reason)
-        .then(cancel)
-        .then(() => resolve(false));
-    });
+    const timedOut = !(await finishesWithin(timeoutMs, this.#drain(reason, timeoutMs)));
     const { queued, running } = this.#dispatcher.close(reason);
     this.#isolated?.terminate(reason);
     this.#downloads?.close(reason);
@@ -199,8 +194,9 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     return { timedOut, unfinishedHandlers: running, droppedMessages: queued + unsent };
   }
 
-  async #drain(reason: RpcError): Promise<void> {
-    await this.#dispatcher.drain();
+  async #drain(reason: RpcError, timeoutMs: number): Promise<void> {
+    // A detached reply that never comes must leave time for every onStop, and for what those send.
+    await this.#dispatcher.drain(timeoutMs / 2);
     await this.#network.drain(reason);
   }
 }

@@ -1,6 +1,7 @@
 import { RpcError } from "../../common/errors.js";
 import { checkOption } from "../../common/options.js";
 import { quote } from "../../common/text.js";
+import { finishesWithin } from "../../common/waiting.js";
 import { endpointName } from "../calls/call-options.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { Interceptors } from "../calls/interceptors.js";
@@ -113,16 +114,27 @@ export class Dispatcher {
     if (this.#state === "open") for (const listener of this.#listeners.values()) post(listener);
   }
 
-  /** Lets every endpoint finish what it has, then stops it, and then waits for its detached replies. */
-  async drain(): Promise<void> {
+  /** Stops the endpoint of this name, and waits for any that had the name and is still stopping. */
+  async stop(name: string): Promise<void> {
+    const current = this.#endpoints.get(name)?.inbox;
+    const inboxes = current ? [current] : [...this.#inboxes].filter(({ ref }) => ref.name === name);
+    await Promise.all(inboxes.map((inbox) => inbox.stop()));
+  }
+
+  /**
+   * Lets every endpoint finish what it has, and then stops it. Those that owe detached replies stop first,
+   * since their onStop may be what ends that work. The rest serve that work for up to `graceMs`.
+   */
+  async drain(graceMs: number): Promise<void> {
     this.#state = "draining";
     const inboxes = [...this.#inboxes];
     for (const inbox of inboxes) inbox.announceStop();
     while (!inboxes.every((inbox) => inbox.isIdle)) {
       for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
     }
-    await Promise.all(inboxes.map((inbox) => inbox.stop()));
-    for (const inbox of inboxes) await inbox.until(() => inbox.unfinished === 0);
+    const owing = inboxes.filter((inbox) => inbox.unfinished > 0);
+    if (owing.length > 0) await finishesWithin(graceMs, retire(owing));
+    await retire(inboxes);
   }
 
   /** Gives up on whatever draining left, and counts it. */
@@ -147,6 +159,11 @@ export class Dispatcher {
 function inboxFull(name: string, limits: string): RpcError {
   const text = `The inbox of ${quote(name)} is full (${limits})`;
   return new RpcError("OVERLOADED", `${text}. The message was not handled, and is safe to retry`);
+}
+
+async function retire(inboxes: readonly Inbox[]): Promise<void> {
+  await Promise.all(inboxes.map((inbox) => inbox.stop()));
+  for (const inbox of inboxes) await inbox.until(() => inbox.unfinished === 0);
 }
 
 export function envStopped(): RpcError {

@@ -2,11 +2,12 @@ import { RpcError } from "../../common/errors.js";
 import { checkOption, rules } from "../../common/options.js";
 import { quote } from "../../common/text.js";
 import type { Context, EndpointDefinition, Handlers } from "../endpoint.js";
-import { Refusal } from "./outcomes.js";
+import { isThenable, Refusal } from "./outcomes.js";
 
 export type Handle = (message: unknown, context: Context) => unknown;
 
 const HOOKS = ["onStart", "onStop", "onError", "onConnected", "onDisconnected", "onNetworkError"] as const;
+const LIKE_A_HOOK = /^(on[A-Z]|rec[ei]+ves?($|And))/;
 
 /** A handler may give the table another form of itself, which expects the message's `type` field. */
 export const IN_TABLE: unique symbol = Symbol("flintwire.inTable");
@@ -16,11 +17,15 @@ const handlersRule = rules.rule(
   (value) =>
     typeof value === "function" ||
     (rules.object(value) === undefined &&
+      !(Symbol.iterator in (value as object)) &&
       Object.values(value as object).every((handler) => typeof handler === "function")),
 );
 
 export function checkEndpoint(name: string, endpoint: unknown): asserts endpoint is EndpointDefinition {
   checkOption(`endpoint ${quote(name)}`, endpoint, rules.object);
+  if (isThenable(endpoint)) {
+    throw new RpcError("INVALID_OPTION", `Endpoint ${quote(name)} is a promise: await it first`);
+  }
   const known = {
     receive: handlersRule,
     receiveAndReply: handlersRule,
@@ -32,7 +37,7 @@ export function checkEndpoint(name: string, endpoint: unknown): asserts endpoint
     if (parts[key] !== undefined) checkOption(`${key} of endpoint ${quote(name)}`, parts[key], rule);
   }
   // Other fields may be the endpoint's own state, but one that looks like a hook is a slip.
-  const slip = Object.keys(parts).find((key) => /^(on[A-Z]|rec[ei]+ve)/.test(key) && !(key in known));
+  const slip = Object.keys(parts).find((key) => LIKE_A_HOOK.test(key) && !(key in known));
   if (slip !== undefined) {
     const text = `Endpoint ${quote(name)} has an unknown ${quote(slip)}. It takes: ${Object.keys(known).join(", ")}`;
     throw new RpcError("INVALID_OPTION", text);

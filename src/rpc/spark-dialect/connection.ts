@@ -160,10 +160,10 @@ export class SparkConnection extends Connection implements JvmPeer {
   }
 
   toRef({ name, address }: EndpointAddress): EndpointRef {
-    const { peers, local, dispatcher } = this.services;
+    const { peers, local } = this.services;
     if (address) return peers.refTo({ name, address });
-    // A peer that listens gives its own refs an address, so this may be one of ours, coming home.
-    if (this.peer.address && !local.address && dispatcher.find(name)) return local.ref(name);
+    // A peer that listens gives its own refs an address, so this is one of ours, coming home.
+    if (this.peer.address && !local.address) return local.ref(name);
     return new EndpointRef(this.peer.state.outbox, name, undefined);
   }
 

@@ -14,9 +14,11 @@ const NEEDS_AUTH = /Expected SaslMessage|Unknown challenge message|authenticatio
 const MAX_LINE = 2000;
 
 export function formatRefusal(endpoint: string, error: RpcError): string {
-  if (error.code === "ENDPOINT_NOT_FOUND") return `${NOT_FOUND}${printable(endpoint)}.`;
-  if (error.code === "ENV_STOPPED" && error.delivery === "not-handled")
-    return `${STOPPED}: RpcEnv already stopped.`;
+  // Spark's own words, which also say that no handler ran.
+  if (error.delivery === "not-handled") {
+    if (error.code === "ENDPOINT_NOT_FOUND") return `${NOT_FOUND}${printable(endpoint)}.`;
+    if (error.code === "ENV_STOPPED") return `${STOPPED}: RpcEnv already stopped.`;
+  }
   return `flintwire.RpcError [${error.code}, ${error.delivery}]: ${printable(error.message)}`;
 }
 
