@@ -94,13 +94,16 @@ export class Dispatcher {
   post(message: InboxMessage, limit?: Load): Inbox | undefined {
     const inbox = this.#endpoints.get(message.endpoint)?.inbox;
     const { full, overflowing } = this.capacity;
+    const { maxMessageBytes, maxInboxSenders } = this.#services.settings;
     if (this.#state !== "open" && (!inbox || message.body)) {
       message.refuse(envStopped());
     } else if (!inbox) {
       message.refuse(endpointNotFound(message.endpoint));
+    } else if (message.size > maxMessageBytes) {
+      message.refuse(tooLarge(message.size, maxMessageBytes));
     } else if (inbox.backlog.isFullFor(message.source, limit ?? (message.wantsReply ? full : overflowing))) {
       message.refuse(inboxFull(message.endpoint, "maxInboxMessages, maxInboxBytes"));
-    } else if (inbox.backlog.hasTooManySenders(message.source, this.#services.settings.maxInboxSenders)) {
+    } else if (inbox.backlog.hasTooManySenders(message.source, maxInboxSenders)) {
       message.refuse(inboxFull(message.endpoint, "maxInboxSenders"));
     } else {
       inbox.post(message);
@@ -154,6 +157,14 @@ export class Dispatcher {
     this.#listeners.delete(name);
     if (this.#exported.delete(name)) this.#exportsChanged();
   }
+}
+
+/** A frame may be somewhat longer than a message, so the transport lets this one through. */
+function tooLarge(bytes: number, limit: number): RpcError {
+  return new RpcError(
+    "LIMIT_EXCEEDED",
+    `A message of ${bytes} bytes is larger than maxMessageBytes (${limit})`,
+  );
 }
 
 function inboxFull(name: string, limits: string): RpcError {

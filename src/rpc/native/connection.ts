@@ -57,7 +57,7 @@ export class NativeConnection extends Connection {
   }
 
   override get isInUse(): boolean {
-    return super.isInUse || (this.#values.streams?.open ?? 0) > 0;
+    return super.isInUse || this.#sendCredit.hasUnconfirmedSends || (this.#values.streams?.open ?? 0) > 0;
   }
 
   override get hasUndelivered(): boolean {

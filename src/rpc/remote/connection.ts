@@ -15,6 +15,8 @@ import type { RemoteServices } from "./services.js";
 const BACKLOGGED_BYTES = 1024 * 1024;
 /** With this much, so do the peer's asks, in their inboxes. */
 const CONGESTED_BYTES = 8 * BACKLOGGED_BYTES;
+/** This little may be only a probe or a heartbeat, which is no use of the connection. */
+const PROBE_BYTES = 1024;
 
 /** An identified RPC socket. A subclass speaks one dialect over it. */
 export abstract class Connection implements ChannelListener, MessageSource, ReplyReader {
@@ -61,7 +63,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   }
 
   get isInUse(): boolean {
-    return this.pendingAsks > 0 || this.inProgress > 0 || this.hasUndelivered;
+    return this.pendingAsks > 0 || this.inProgress > 0 || this.client.unsentBytes > PROBE_BYTES;
   }
 
   /** Whether closing now might lose something that was sent. */

@@ -1,0 +1,126 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { detached } from "flintwire";
+import { describe, expect, it } from "vitest";
+import { connectedPair, createEnv, failureOf, recorder, startChild, uriOf } from "../support/envs.js";
+import { DIALECTS, inboxOf, never, range } from "./support.js";
+
+describe.each(DIALECTS)("in the %s dialect", (_name, dialect) => {
+  it.each([
+    ["returns", () => {}],
+    ["resolves", async () => {}],
+  ])("a flood whose handler %s at once starves neither a remote ping nor a timer", async (_how, handle) => {
+    const { server, ref } = await connectedPair({ receiveAndReply: () => "pong" }, { client: dialect });
+    server.setupEndpoint("stuck", { receive: never }).send("for ever");
+    // Each message is sent round again, so that the flood outlasts the timer on any machine.
+    let laps = 50 * 100_000;
+    const flooded = server.setupEndpoint("flooded", {
+      receive(n) {
+        if (--laps > 0) flooded.send(n);
+        return handle();
+      },
+    });
+    for (const n of range(100_000)) flooded.send(n);
+
+    await Promise.all([ref.ask("ping"), sleep(10)]);
+    const { queued } = inboxOf(server, "flooded");
+    laps = 0;
+    expect(queued).toBe(100_000);
+  });
+
+  it("each error reaches its asker and the inbox goes on, though onError throws too", async () => {
+    const errors = recorder();
+    const failures = {
+      throws: () => {
+        throw new Error("thrown");
+      },
+      rejects: () => Promise.reject(new Error("rejected")),
+      nothing: () => {
+        throw undefined;
+      },
+    };
+    const endpoint = {
+      receiveAndReply: (name) => failures[name]?.() ?? name,
+      onError(error) {
+        errors.push(error);
+        throw new Error("from onError");
+      },
+    };
+    const { ref } = await connectedPair(endpoint, { client: dialect });
+    const asks = Object.keys(failures).map((name) => failureOf(ref.ask(name)));
+
+    expect(await ref.ask("next")).toBe("next");
+    expect(await Promise.all(asks)).toMatchObject(
+      ["thrown", "rejected", "undefined"].map((text) => ({
+        message: expect.stringContaining(text),
+        delivery: "handled",
+      })),
+    );
+    expect(errors.items).toEqual([new Error("thrown"), new Error("rejected"), undefined]);
+  });
+
+  it("a serial endpoint may await an ask to another", async () => {
+    const { server, ref } = await connectedPair(
+      { receiveAndReply: (n) => other.ask(n) },
+      { client: dialect },
+    );
+    const other = server.setupEndpoint("other", { receiveAndReply: (n) => n + 1 });
+    expect(await ref.ask(1)).toBe(2);
+  });
+
+  describe("an ask to context.self", () => {
+    const asksItself = (wrap, extras) => {
+      const inner = [];
+      const receiveAndReply = (message, { self }) =>
+        message === "outer" ? wrap(() => self.ask("inner", { timeoutMs: Infinity })) : inner.push(message);
+      return { inner, endpoint: { receiveAndReply, ...extras } };
+    };
+
+    it.each([
+      ["at once", (ask) => ask()],
+      ["after an await", (ask) => sleep(1).then(ask)],
+    ])("fails, and is never run, if a serial handler awaits it %s", async (_when, wrap) => {
+      const { endpoint, inner } = asksItself(wrap);
+      const { ref } = await connectedPair(endpoint, { client: dialect });
+      expect((await failureOf(ref.ask("outer"))).message).toContain("detached");
+      await ref.ask("later");
+      expect(inner).toEqual(["later"]);
+    });
+
+    it.each([
+      ["under detached", (ask) => detached(ask()), {}],
+      ["with concurrency", (ask) => ask(), { concurrency: 2 }],
+    ])("works %s", async (_how, wrap, extras) => {
+      const { ref } = await connectedPair(asksItself(wrap, extras).endpoint, { client: dialect });
+      expect(await ref.ask("outer")).toBe(1);
+    });
+  });
+
+  it("a cycle across processes ends at the timeout, and both endpoints recover", async () => {
+    const { messages } = startChild(new URL("fixtures/server.js", import.meta.url));
+    const [address] = await messages.reach(1);
+    const env = await createEnv({ port: 0, ...dialect });
+    const far = await env.setupEndpointRef(uriOf("caller", address));
+    const near = env.setupEndpoint("near", {
+      receiveAndReply: (message) => (message === "ping" ? "pong" : far.ask(near.uri)),
+    });
+
+    expect((await failureOf(near.ask("start"))).message).toContain("within 300 ms");
+    expect(await Promise.all([near.ask("ping"), far.ask("ping")])).toEqual(["pong", "pong"]);
+  });
+});
+
+it("the handler that asks itself gets DEADLOCK, which is safe to retry", async () => {
+  const env = await createEnv();
+  const ref = env.setupEndpoint("it", { receiveAndReply: (_, { self }) => failureOf(self.ask("inner")) });
+  expect(await ref.ask("outer")).toMatchObject({ code: "DEADLOCK", delivery: "not-handled" });
+});
+
+it("ready endpoints take one message each in turn", async () => {
+  const env = await createEnv();
+  const order = recorder();
+  for (const name of ["a", "b"]) {
+    const ref = env.setupEndpoint(name, { receive: () => order.push(name) });
+    for (const n of range(3)) ref.send(n);
+  }
+  expect((await order.reach(6)).join("")).toBe("ababab");
+});
