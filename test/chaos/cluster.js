@@ -3,6 +3,7 @@ import { EventEmitter, once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ROLES } from "./plan.js";
 import { ChaosProxy } from "./proxy.js";
 
@@ -37,7 +38,7 @@ export class Cluster {
     const journalPath = join(this.#folder, `${life}.journal`);
     const setup = { role, life, journalPath, ports: this.#ports, seed: this.#random.seed() };
     const child = fork(MEMBER, [JSON.stringify(setup)], {
-      execArgv: ["--expose-gc", "--max-old-space-size=256"],
+      execArgv: ["--expose-gc", "--max-old-space-size=256", "--stack-trace-limit=4"],
       stdio: ["ignore", "ignore", "pipe", "ipc"],
     });
     const member = { ...setup, child, name: `the ${ROLES[role].name} (life ${life})`, results: new Map() };
@@ -54,7 +55,9 @@ export class Cluster {
     return this.#resultOf(member, command);
   }
 
-  async kill(role) {
+  async kill(role, afterMs) {
+    await this.command(role, "prepareToDie");
+    await sleep(afterMs);
     const member = this.#vacate(role);
     member.wasKilled = true;
     member.child.kill("SIGKILL");

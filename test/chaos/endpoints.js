@@ -33,7 +33,6 @@ export function setUpEndpoints({ env, journal, numberOf, fail }, onHandled, onJo
     const Numbered = (message, { sender }) => {
       const link = message.link === Link.samePeer ? numberOf(sender) : message.link;
       journal.add(Event.handled, message.life, message.number, endpoint, link);
-      journal.commit();
       onHandled();
       return run(message);
     };

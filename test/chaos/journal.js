@@ -16,11 +16,12 @@ export const DELIVERIES = ["not-handled", "unknown", "handled"];
 /** Event and detail, a byte each; the message's life in two, and its number in four; then its link. */
 const RECORD_BYTES = 12;
 
-/** What one life did. Whatever it has committed outlives a SIGKILL. */
+/** What one life did. */
 export class Journal {
   #file;
   #buffer = Buffer.alloc(1024 * RECORD_BYTES);
   #used = 0;
+  #isDurable = false;
 
   constructor(path) {
     this.#file = openSync(path, "a");
@@ -35,7 +36,13 @@ export class Journal {
     buffer.writeUInt32LE(number, at + 4);
     buffer.writeInt32LE(link, at + 8);
     this.#used += RECORD_BYTES;
-    if (this.#used === buffer.length) this.commit();
+    if (this.#isDurable || this.#used === buffer.length) this.commit();
+  }
+
+  /** From now on each record outlives a SIGKILL. That costs a system call each, so only the doomed pay it. */
+  makeDurable() {
+    this.#isDurable = true;
+    this.commit();
   }
 
   commit() {

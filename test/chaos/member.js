@@ -32,6 +32,7 @@ async function expectNone(list) {
 }
 
 const commands = {
+  prepareToDie: () => journal.makeDurable(),
   measure() {
     globalThis.gc();
     return process.memoryUsage().heapUsed;
@@ -47,7 +48,7 @@ const commands = {
     traffic.stop();
     await env.shutdown({ timeoutMs });
     await expectNone(() => [...unfinishedCalls(), ...counted("streams", openSources.size), ...leaks()]);
-    journal.commit();
+    journal.makeDurable();
     // From here nothing may hold the process open.
     process.channel.unref();
   },
@@ -85,7 +86,6 @@ const env = await RpcEnv.create({
     // A bounced Join comes back without its content, since that holds refs.
     if (message?.type !== "Numbered") return;
     journal.add(Event.deadLetter, message.life, message.number, DELIVERIES.indexOf(error.delivery));
-    journal.commit();
   },
 });
 

@@ -8,20 +8,21 @@ const ALL = [...ROLES.keys()];
 const LASTING = ALL.filter((role) => ROLES[role].lasts);
 const MORTAL = ALL.filter((role) => !ROLES[role].lasts);
 const NETWORK = Object.keys(NETWORK_FAULTS);
-/** Every run of this many faults has each kind. */
-export const DECK = [...NETWORK, ...NETWORK, ...NETWORK, ...NETWORK, "kill", "kill", "restart"];
+
+/** Faults are dealt from a deck, with each network fault in it `repeats` times to every three new processes. */
+export const deckOf = (repeats) => [...Array(repeats).fill(NETWORK).flat(), "kill", "kill", "restart"];
 
 /**
  * Runs until `messages` have been handled, with `faults` spread among them, and throws if anything was wrong.
  * The seed settles the choices of faults and traffic. How they interleave is up to the machine.
  */
-export async function runChaos({ seed, messages, faults, heapSamples = 0 }) {
+export async function runChaos({ seed, messages, faults, deck, heapSamples = 0 }) {
   const random = new Random(seed);
   const cluster = new Cluster(new Random(random.seed()));
   try {
     await cluster.start();
     const [struck, heaps] = await Promise.all([
-      injectFaults(cluster, random, messages, faults),
+      injectFaults(cluster, random, messages, faults, deck),
       sampleHeaps(cluster, messages, heapSamples),
     ]);
     await cluster.until("the last messages", () => cluster.handled >= messages);
@@ -39,9 +40,9 @@ export async function runChaos({ seed, messages, faults, heapSamples = 0 }) {
 }
 
 /** Faults overlap, and each counts only once it has struck. */
-async function injectFaults(cluster, random, messages, faults) {
+async function injectFaults(cluster, random, messages, faults, deck) {
   const struck = {};
-  const kinds = random.deal(DECK);
+  const kinds = random.deal(deck);
   const victims = random.deal(MORTAL);
   const replacements = ALL.map(() => Promise.resolve());
   const underWay = [];
@@ -74,7 +75,7 @@ async function afflictLink(cluster, kind, random) {
 }
 
 async function replace(cluster, role, kind, random) {
-  if (kind === "kill") await cluster.kill(role);
+  if (kind === "kill") await cluster.kill(role, random.between(5, 50));
   else await cluster.shutDown(role, random.pick([1, 20, 1000]));
   await cluster.fill(role);
   const { handled } = cluster;

@@ -2,7 +2,7 @@
 import { randomInt } from "node:crypto";
 import { HEAP_MB, runFuzzer } from "../fuzz/run.js";
 import { chosenSeed } from "./random.js";
-import { runChaos } from "./run.js";
+import { deckOf, runChaos } from "./run.js";
 
 const MiB = 1024 * 1024;
 /** A lasting process handles and sends millions of messages, so this is less than a byte for each. */
@@ -32,7 +32,9 @@ function heapOverTime({ name, samples }) {
 
 console.log(`Soaking with SEED=${seed}`);
 const fuzz = await timed(() => runFuzzer({ seed, inputs: 1_000_000, floodSizes: 5, timeoutMs: 1_800_000 }));
-const chaos = await timed(() => runChaos({ seed, messages: 10_000_000, faults: 1000, heapSamples: 40 }));
+const chaos = await timed(() =>
+  runChaos({ seed, messages: 10_000_000, faults: 1000, deck: deckOf(8), heapSamples: 40 }),
+);
 
 const outcomes = Object.values(fuzz.targets);
 const [accepted, refused] = ["accepted", "refused"].map((kind) => total(outcomes.map((each) => each[kind])));
