@@ -9,6 +9,12 @@ import { findSpark, Jvm, SPARK_VERSIONS } from "./support/index.js";
 /** Settings that spark-submit adds for its own use, or that differ from run to run. */
 const INCIDENTAL = ["spark.app.submitTime", "spark.rpc.askTimeout", "spark.submit.pyFiles"];
 
+function essentials({ jar, mainClass, args, cores, memoryMiB, supervise, conf }) {
+  const settings = Object.entries(conf).filter(([key]) => !INCIDENTAL.includes(key));
+  const spelled = settings.map(([key, value]) => [key, value.replaceAll("file:///", "file:/")]);
+  return { jar, mainClass, args, cores, memoryMiB, supervise, conf: Object.fromEntries(spelled) };
+}
+
 async function start(version: string, options = {}, clientOptions = {}) {
   const cluster = await Cluster.start(await findSpark(version), options);
   onTestFinished(() => cluster.stop());
@@ -33,58 +39,60 @@ describe.each(SPARK_VERSIONS)("submitting to Spark %s", (version) => {
     ];
     await writeFile(join(cwd, "job.conf"), file.join("\r\n"));
     const env = { SPARK_DRIVER_MEMORY: "900m", SPARK_EXECUTOR_MEMORY: "800m", SPARK_EXECUTOR_CORES: "7" };
-    // More cores than the Worker has, so that neither driver starts.
-    const args = [
-      ...[
-        "--master",
-        cluster.url,
-        "--deploy-mode",
-        "cluster",
-        "--class",
-        "jobs.Report",
-        "--driver-cores",
-        "99",
-      ],
-      ...["--properties-file", "job.conf", "--conf", "spark.in.both=conf", "--conf", "spark.cores.max=5"],
-      ...[
-        "--total-executor-cores=3",
-        "--executor-cores",
-        "2",
-        "--jars",
-        "one.jar,two.jar",
-        "--files",
-        "data.txt",
-      ],
+    // More cores than the Worker has, so that no driver starts.
+    const common = [
+      "--master",
+      cluster.url,
+      "--deploy-mode",
+      "cluster",
+      "--class",
+      "jobs.Report",
+      "--driver-cores",
+      "99",
+    ];
+
+    async function submitBothWays(flags: string[]) {
+      const args = [...common, "--properties-file", "job.conf", ...flags, "jobs.jar", "first", "--second"];
+      const from = cluster.master.jvm.lines.length;
+      const sparkSubmit = new Jvm(cluster.spark, {
+        mainClass: "org.apache.spark.deploy.SparkSubmit",
+        args,
+        env,
+        cwd,
+      });
+      await cluster.master.jvm.waitFor(/Driver submitted/, { from }).finally(() => sparkSubmit.stop());
+      expect(await flintwire(["submit", ...args], { env, cwd })).toMatchObject({ code: 0, stderr: "" });
+      const { activeDrivers } = await master.state({ showSecrets: true });
+      const [theirs, ours] = activeDrivers
+        .toSorted((a, b) => a.id.localeCompare(b.id))
+        .slice(-2)
+        .map(essentials);
+      expect(ours).toEqual(theirs);
+      return ours;
+    }
+
+    const fromSettings = await submitBothWays([
+      ...["--conf", "spark.in.both=conf", "--conf", "spark.cores.max=5", "--total-executor-cores=3"],
+      ...["--executor-cores", "2", "--jars", "one.jar,two.jar", "--files", "data.txt"],
       ...[
         "--driver-java-options",
         `-Dspark.quoted="a b" '-Dspark.single=c d'`,
         "--driver-class-path",
         "/x:/y",
       ],
-      ...["jobs.jar", "first", "--second"],
-    ];
-    const sparkSubmit = new Jvm(cluster.spark, {
-      mainClass: "org.apache.spark.deploy.SparkSubmit",
-      args,
-      env,
-      cwd,
-    });
-    onTestFinished(() => sparkSubmit.stop());
-    await cluster.master.jvm.waitFor(/Driver submitted/);
-    expect(await flintwire(["submit", ...args], { env, cwd })).toMatchObject({ code: 0, stderr: "" });
-
-    const { activeDrivers } = await master.state({ showSecrets: true });
-    const [theirs, ours] = activeDrivers
-      .toSorted((a, b) => a.id.localeCompare(b.id))
-      .map(({ jar, mainClass, args, cores, memoryMiB, supervise, conf }) => {
-        const settings = Object.entries(conf).filter(([key]) => !INCIDENTAL.includes(key));
-        const spelled = settings.map(([key, value]) => [key, value.replaceAll("file:///", "file:/")]);
-        return { jar, mainClass, args, cores, memoryMiB, supervise, conf: Object.fromEntries(spelled) };
-      });
-    expect(ours).toEqual(theirs);
-    expect(ours).toMatchObject({
+    ]);
+    expect(fromSettings).toMatchObject({
       memoryMiB: 700,
       conf: { "spark.executor.memory": "800m", "spark.cores.max": "3" },
+    });
+    const fromFlags = await submitBothWays([
+      ...["--name", "from a flag", "--driver-memory", "2g", "--executor-memory", "3g", "--supervise"],
+      ...["--archives", "one.jar#unpacked", "--driver-library-path", "/lib"],
+    ]);
+    expect(fromFlags).toMatchObject({
+      memoryMiB: 2048,
+      supervise: true,
+      conf: { "spark.executor.cores": "7" },
     });
   });
 

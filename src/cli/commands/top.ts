@@ -20,11 +20,13 @@ export async function top(target: string, flags: TopFlags, signal: AbortSignal):
   const isLive = process.stdout.isTTY && !flags.json;
   const count = flags.count ?? (isLive ? Number.POSITIVE_INFINITY : 1);
   await withEnv(flags, async (env) => {
-    const endpoint = env.endpointRef(endpointUri(target, STATS_ENDPOINT));
+    const endpoint = await env
+      .setupEndpointRef(endpointUri(target, STATS_ENDPOINT), { signal })
+      .catch(explain);
     let previous: EnvStats | undefined;
     for (let shown = 0; shown < count; shown++) {
       if (shown > 0) await sleep(flags.interval * 1000, undefined, { signal });
-      const stats = checked(await endpoint.ask({ type: "stats" }, { signal }).catch(explain));
+      const stats = checked(await endpoint.ask({ type: "stats" }, { signal }));
       if (flags.json) printJson(toJson(stats), 0);
       else if (isLive) redraw(statsScreen(stats, previous));
       else print([...(shown > 0 ? [""] : []), ...statsScreen(stats, previous)]);
