@@ -134,7 +134,10 @@ export class NativeConnection extends Connection {
     message.idLow = idLow;
     message.timeoutMs = body.u32();
     this.#post(message, body, size);
-    if (!message.finished) this.#unanswered.set(idLow, message);
+    if (message.finished) return;
+    // Nothing could cancel an earlier ask with this id any more, not even the loss of its caller.
+    this.#unanswered.get(idLow)?.abort(protocolError("two open asks with one id"));
+    this.#unanswered.set(idLow, message);
   }
 
   oneWay(body: ByteReader): void {
@@ -189,7 +192,8 @@ export class NativeConnection extends Connection {
 
   override finished(message: InboxMessage): void {
     super.finished(message);
-    if (this.#unanswered.size > 0 && message.wantsReply) this.#unanswered.delete(message.idLow);
+    const unanswered = this.#unanswered;
+    if (unanswered.size > 0 && unanswered.get(message.idLow) === message) unanswered.delete(message.idLow);
   }
 
   override async whenQuiet(): Promise<void> {

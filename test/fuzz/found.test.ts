@@ -1,0 +1,32 @@
+import { once } from "node:events";
+import { connect } from "node:net";
+import { expect, test } from "vitest";
+import { createEnv, mockServer, recorder, uriOf } from "../support/envs.js";
+
+// Faults that the fuzzer came upon, each made to happen every time.
+
+test("asks that repeat a request id all have their signals fired when the caller is lost", async () => {
+  const signals = recorder();
+  const server = await createEnv({ port: 0 });
+  server.setupEndpoint("it", {
+    concurrency: 2,
+    receiveAndReply(_, { signal }) {
+      signals.push(signal);
+      return once(signal, "abort");
+    },
+  });
+  const proxy = await mockServer((near) => {
+    const far = connect({ host: "127.0.0.1", port: server.address.port }).on("error", () => {});
+    far.pipe(near);
+    near.on("data", (chunk) => far.write(chunk.includes("twice") ? Buffer.concat([chunk, chunk]) : chunk));
+    near.on("close", () => far.destroy());
+  });
+  const client = await createEnv();
+  const ref = await client.setupEndpointRef(uriOf("it", proxy));
+  ref.ask("twice").catch(() => {});
+  const [first, second] = await signals.reach(2);
+
+  await Promise.all([once(second, "abort"), proxy.close()]);
+
+  expect(first.aborted).toBe(true);
+});
