@@ -1,0 +1,25 @@
+import { expect, it } from "vitest";
+import { NetworkEvents } from "../../src/rpc/dispatch/network-events.js";
+
+it("peers that come and go cannot grow a stuck inbox without end, and are announced in pairs", () => {
+  const hooks = [];
+  const present = new Set();
+  const events = NetworkEvents.for(
+    { postHook: (hook) => hooks.push(hook) },
+    {
+      onConnected: (peer) => present.add(peer),
+      onDisconnected: (peer) => present.delete(peer) || present.add("never announced"),
+    },
+  );
+  for (let peer = 0; peer < 200_000; peer++) {
+    events.connected(peer);
+    events.failed(peer);
+    events.disconnected(peer);
+  }
+  expect(hooks).toHaveLength(100_001);
+
+  for (const hook of hooks.splice(0)) hook();
+  expect([...present]).toEqual([]);
+  events.connected("later");
+  expect(hooks).toHaveLength(1);
+});
