@@ -10,7 +10,7 @@ const NOT_FIELDS = new Set(["name", "message", "stack", "cause"]);
 const MAX_CLASS_NAMES = 8;
 
 /** The classes that rebuilt errors first had, for when one is passed on to a receiver that lists them. */
-const originalClassNames = new WeakMap<Error, unknown[]>();
+const originalClassNames = new WeakMap<Error, string[]>();
 
 export function takeApart(error: Error): unknown[] {
   const keys = Object.keys(error).filter((key) => !NOT_FIELDS.has(key));
@@ -19,12 +19,19 @@ export function takeApart(error: Error): unknown[] {
   const fields: Fields = {};
   for (const key of keys) setField(fields, key, Reflect.get(error, key));
   const stack = typeof error.stack === "string" ? error.stack : undefined;
-  const classNames = originalClassNames.get(error) ?? classNamesOf(error);
-  return [classNames, String(error.name), String(error.message), stack, error.cause, fields];
+  return [classNamesOf(error), String(error.name), String(error.message), stack, error.cause, fields];
+}
+
+/** Has `copy` travel as an instance of the classes of `original`. */
+export function inPlaceOf(original: Error, copy: Error): Error {
+  originalClassNames.set(copy, classNamesOf(original));
+  return copy;
 }
 
 /** Nearest first. `error.name` would not do: a subclass inherits it unless its author sets it. */
 function classNamesOf(error: Error): string[] {
+  const original = originalClassNames.get(error);
+  if (original) return original;
   const names: string[] = [];
   let prototype = Object.getPrototypeOf(error);
   while (prototype && prototype.constructor?.name !== "Error" && names.length < MAX_CLASS_NAMES) {

@@ -1,3 +1,4 @@
+import { inPlaceOf } from "../../codec/errors.js";
 import type { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { type Delivery, ERROR_CODES, messageOf, RemoteError, RpcError } from "../../common/errors.js";
 import { printable } from "../../common/text.js";
@@ -34,11 +35,12 @@ export function* portableForms(error: Error, canTravel: (value: unknown) => bool
 function withoutUnportable(value: unknown, canTravel: (value: unknown) => boolean, depth: number): unknown {
   if (canTravel(value)) return value;
   if (!(value instanceof Error) || depth === 0) return undefined;
-  return new RemoteError({
+  const copy = new RemoteError({
     name: value.name,
     message: value.message,
     stack: value.stack,
     cause: withoutUnportable(value.cause, canTravel, depth - 1),
     fields: Object.fromEntries(Object.entries(value).filter(([, field]) => canTravel(field))),
   });
+  return inPlaceOf(value, copy);
 }
