@@ -53,7 +53,11 @@ type ArrivesAsIs =
   | Error
   | ArrayBuffer
   | ArrayBufferView
-  | { readonly uri: string; readonly peer: Peer; drained(): Promise<void> };
+  // A ref and a JavaObject, by their shapes.
+  | { readonly uri: string; readonly peer: Peer; drained(): Promise<void> }
+  | { readonly className: string; readonly blockData: Uint8Array };
+
+type CannotTravel = AnyFunction | symbol | PromiseLike<unknown> | RegExp | URL;
 
 /** A value as the other side gets it: a class instance as plain data, a stream as an async iterable. */
 export type Remote<T> = unknown extends T
@@ -68,7 +72,7 @@ export type Remote<T> = unknown extends T
           ? Set<Remote<Item>>
           : T extends readonly unknown[]
             ? { [I in keyof T]: Remote<T[I]> }
-            : T extends AnyFunction
+            : T extends CannotTravel
               ? never
               : T extends object
                 ? { [K in keyof T as T[K] extends AnyFunction ? never : K]: Remote<T[K]> }
@@ -80,8 +84,8 @@ type Fields<F> = unknown extends Input<F> ? unknown : Input<F>;
 type Undetached<R> = R extends Detached<infer Reply> ? Reply : R;
 export type Output<F> = F extends (...args: never[]) => infer R ? Undetached<Awaited<R>> : never;
 
-type AskHandlers<P> = P extends { receiveAndReply: infer H } ? H : Record<never, never>;
-type SendHandlers<P> = P extends { receive: infer H } ? H : Record<never, never>;
+export type AskHandlers<P> = P extends { receiveAndReply: infer H } ? H : Record<never, never>;
+export type SendHandlers<P> = P extends { receive: infer H } ? H : Record<never, never>;
 type Tagged<H, K> = K extends keyof H ? Flat<{ type: K } & Fields<H[K]>> : never;
 
 /** Handlers as their callers see them. */
@@ -97,6 +101,23 @@ export type WithoutTypeField<H> = {
       : "`type` names the handler; rename or nest this field"
     : unknown;
 };
+
+type ArrivesIntact<F> = [Remote<Input<F>>] extends [Input<F>] ? true : false;
+type Misdeclared<H> = H extends AnyFunction
+  ? ArrivesIntact<H> extends true
+    ? never
+    : "the handler"
+  : { [K in keyof H]: ArrivesIntact<H[K]> extends true ? never : K }[keyof H];
+
+/**
+ * Adds nothing, unless a handler expects what cannot arrive: a method, a function, a Readable.
+ * It marks the result and not the argument, where it would also refuse an endpoint that is generic.
+ */
+export type Audited<Asks, Sends> = [Misdeclared<Asks> | Misdeclared<Sends>] extends [never]
+  ? unknown
+  : {
+      readonly problem: `The message of ${(Misdeclared<Asks> | Misdeclared<Sends>) & string} arrives as plain data: declare no methods, and a stream as an AsyncIterable`;
+    };
 
 type Ask<H> = H extends AnyFunction
   ? (message: Input<H>, options?: AskOptions) => Promise<Remote<Output<H>>>

@@ -1,6 +1,8 @@
 import type { RpcError } from "../common/errors.js";
 import type {
   AnyFunction,
+  AskHandlers,
+  Audited,
   Contract,
   Detached,
   Metadata,
@@ -8,6 +10,7 @@ import type {
   Parameter,
   Peer,
   Ref,
+  SendHandlers,
   WithoutTypeField,
 } from "../common/ref.js";
 import type { PeerIdentity } from "../transport/authenticator.js";
@@ -55,10 +58,14 @@ type Handler = { handle(message: unknown, context: Context): unknown }["handle"]
 /** A table keyed by the message's `type`, or one function that takes every message. */
 export type Handlers = Record<string, Handler> | Handler;
 
-/** The least that describes an endpoint to its callers. */
-export interface Protocol {
+type Side = "receive" | "receiveAndReply";
+
+/** What `setupEndpoint` takes: an endpoint, or the interface that one was checked against. */
+export interface Protocol extends Hooks {
   receive?: unknown;
   receiveAndReply?: unknown;
+  /** Present only in the type of an endpoint that is declared wrongly. */
+  readonly problem?: never;
 }
 
 export interface EndpointDefinition extends Hooks {
@@ -67,16 +74,16 @@ export interface EndpointDefinition extends Hooks {
 }
 
 type Reply<R> = R | Detached<R> | PromiseLike<R | Detached<R>>;
-type HandlerFor<F, P, Side> = (
+type HandlerFor<F, P, S> = (
   message: Parameter<F>,
   context: Context<P>,
-) => Side extends "receive" ? unknown : Reply<Output<F>>;
+) => S extends "receive" ? unknown : Reply<Output<F>>;
 
 /** The handlers that protocol `P` calls for, and any hooks. */
 export type Implementation<P> = Hooks<P> & {
-  [Side in keyof P & keyof Protocol]: P[Side] extends AnyFunction
-    ? HandlerFor<P[Side], P, Side>
-    : { [Type in keyof P[Side]]: HandlerFor<P[Side][Type], P, Side> };
+  [S in keyof P & Side]: P[S] extends AnyFunction
+    ? HandlerFor<P[S], P, S>
+    : { [Type in keyof P[S]]: HandlerFor<P[S][Type], P, S> };
 };
 
 type NoHandlers = Record<never, never>;
@@ -87,11 +94,13 @@ export function defineEndpoint<Asks extends Handlers = NoHandlers, Sends extends
     receiveAndReply?: Asks & Handlers & WithoutTypeField<Asks>;
     receive?: Sends & Handlers & WithoutTypeField<Sends>;
   },
-): { receiveAndReply: Contract<Asks>; receive: Contract<Sends> } {
+): { receiveAndReply: Contract<Asks>; receive: Contract<Sends> } & Audited<Asks, Sends> {
   return definition as never;
 }
 
 /** Checks an endpoint against an interface, which endpoints that refer to each other need. */
-export function implementEndpoint<P>(implementation: Implementation<P>): P {
-  return implementation as P;
+export function implementEndpoint<P>(
+  implementation: Implementation<P>,
+): P & Audited<AskHandlers<P>, SendHandlers<P>> {
+  return implementation as never;
 }

@@ -44,11 +44,13 @@ export interface EnvStats {
   readonly peers: readonly PeerStats[];
 }
 
+/** @internal */
 export function endpointStats({ name, inbox }: EndpointData): EndpointStats {
   const { messages, bytes } = inbox.backlog;
   return { name, queued: messages, queuedBytes: bytes, running: inbox.unfinished, ...inbox.totals };
 }
 
+/** @internal */
 export function peerStats({ peers, busyOutboxes }: Network): PeerStats[] {
   const queued = new Map<RemotePeer, number>();
   for (const { peer } of peers.connections) queued.set(peer, 0);

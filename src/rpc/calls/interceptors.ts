@@ -38,6 +38,7 @@ function runChain<C>(steps: readonly Step<C>[], call: C, last: () => unknown): P
   return run(0);
 }
 
+/** @internal */
 export class Interceptors {
   readonly #outgoing: Step<Call>[];
   readonly #incoming: Step<IncomingCall>[];

@@ -1,11 +1,13 @@
 import { RpcError } from "../../common/errors.js";
 import { checkOption, checkOptions, rules } from "../../common/options.js";
 import type { CallServices } from "../calls/endpoint-ref.js";
-import type { Context, EndpointDefinition } from "../endpoint.js";
+import type { Handle } from "../dispatch/handlers.js";
+import type { EndpointDefinition } from "../endpoint.js";
 import { isStream } from "../streams/index.js";
 import { detachBinary, isBinary, restoreBinary } from "./binary.js";
 import { ThreadCodec } from "./codec.js";
 import { DedicatedMessageLoop } from "./host/dedicated-loop.js";
+import type { Side } from "./protocol.js";
 
 export interface IsolatedEndpointOptions {
   /**
@@ -33,7 +35,7 @@ const moduleUrlRule = rules.rule(
   (value) => value instanceof URL || (typeof value === "string" && URL.canParse(value)),
 );
 
-/** The endpoints of one env that run on threads. */
+/** @internal The endpoints of one env that run on threads. */
 export class IsolatedEndpoints {
   readonly #services: CallServices;
   readonly #loops = new Set<DedicatedMessageLoop>();
@@ -50,9 +52,10 @@ export class IsolatedEndpoints {
     const codec = new ThreadCodec(services.settings, services.settings.errors);
     const threads = countThreads(options.threads);
     const data = snapshot(codec, options.data);
-    const plan = { name, moduleUrl: String(moduleUrl), threads, data, codec, services };
+    const isIntercepted = services.settings.interceptors?.some((each) => each.incoming) === true;
+    const plan = { name, moduleUrl: String(moduleUrl), threads, data, isIntercepted, codec, services };
     const loop: DedicatedMessageLoop = new DedicatedMessageLoop(plan, () => this.#loops.delete(loop));
-    return standIn(loop, () => this.#loops.add(loop));
+    return standIn(loop, isIntercepted, () => this.#loops.add(loop));
   }
 
   terminate(reason: RpcError): void {
@@ -60,7 +63,16 @@ export class IsolatedEndpoints {
   }
 }
 
-function standIn(loop: DedicatedMessageLoop, starting: () => void): EndpointDefinition {
+function standIn(
+  loop: DedicatedMessageLoop,
+  isIntercepted: boolean,
+  starting: () => void,
+): EndpointDefinition {
+  const { AsyncLocalStorage } = process.getBuiltinModule("node:async_hooks");
+  const forward =
+    (side: Side): Handle =>
+    (message, context) =>
+      loop.run({ side, message, context, scope: isIntercepted ? AsyncLocalStorage.snapshot() : undefined });
   // A thread tells its own onError what it threw, and as it threw it. This is for all other errors.
   const onError = (thrown: unknown): unknown =>
     loop.thrownInThreads.has(thrown as object) ? undefined : loop.run({ hook: "onError", error: { thrown } });
@@ -71,9 +83,8 @@ function standIn(loop: DedicatedMessageLoop, starting: () => void): EndpointDefi
     get onError() {
       return loop.has("onError") ? onError : undefined;
     },
-    receive: (message: unknown, context: Context) => loop.run({ side: "receive", message, context }),
-    receiveAndReply: (message: unknown, context: Context) =>
-      loop.run({ side: "receiveAndReply", message, context }),
+    receive: forward("receive"),
+    receiveAndReply: forward("receiveAndReply"),
     onStart: (context) => {
       starting();
       return loop.start(context);
