@@ -195,7 +195,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   }
 
   async #drain(reason: RpcError, timeoutMs: number): Promise<void> {
-    // A detached reply that never comes must leave time for every onStop, and for what those send.
+    // A handler that never ends must leave time for the other endpoints' onStop, and for what those send.
     await this.#dispatcher.drain(timeoutMs / 2);
     await this.#network.drain(reason);
   }

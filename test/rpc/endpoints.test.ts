@@ -24,7 +24,7 @@ function gated(rest = {}) {
   return { runs, endpoint: { receive: handle, receiveAndReply: handle, ...rest } };
 }
 
-inBothDialects(({ pair }) => {
+inBothDialects(({ dialect, pair }) => {
   const declared = { server: { classes }, client: { classes } };
 
   it("picks a handler by the message's type", async () => {
@@ -44,6 +44,19 @@ inBothDialects(({ pair }) => {
     const error = await failureOf(ref.ask(message));
     expect(error).toMatchObject({ name: "RpcError", code: "UNSUPPORTED_MESSAGE", delivery: "not-handled" });
     expect(error.message).toContain(text);
+  });
+
+  it("makes a dead letter of a send that no handler takes", async () => {
+    const letters = recorder();
+    const options = { classes, onDeadLetter: letters.push };
+    const { ref } = await pair(counter(), { server: options, client: options });
+    const message = { type: "add", n: 1 };
+    ref.send(message);
+    expect(await ref.ask(message)).toBe(1);
+    const directions = dialect === "native" ? ["incoming", "outgoing"] : ["incoming"];
+    expect(letters.items).toMatchObject(
+      directions.map((direction) => ({ direction, message, error: { code: "UNSUPPORTED_MESSAGE" } })),
+    );
   });
 
   it("gives every message to a handler that is one function", async () => {

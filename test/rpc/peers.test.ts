@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { connectedPair, createEnv, deferred, proxyTo, recorder, uriOf } from "../support/envs.js";
 import { echo, inBothDialects, resolvingTo, watcher } from "./both-dialects.js";
 
-inBothDialects(({ env, pair }) => {
+inBothDialects(({ dialect, env, pair }) => {
   it.each([
     ["listens", { port: 0 }],
     ["is in client mode", {}],
@@ -25,6 +25,28 @@ inBothDialects(({ env, pair }) => {
   it("has another Peer for each env", async () => {
     const { ref } = await pair({ receiveAndReply: (_, { sender }) => sender.id });
     expect(await (await env()).endpointRef(ref.uri).ask("id")).not.toBe(await ref.ask("id"));
+  });
+
+  it("knows a client-mode env again after a break only in the native dialect", async () => {
+    const server = await env({ port: 0 });
+    server.setupEndpoint("it", { receiveAndReply: (_, { sender }) => sender.id });
+    const proxy = await proxyTo(server.address);
+    const client = await env();
+    const { endpoint, events } = watcher();
+    client.setupEndpoint("watcher", endpoint);
+    const ref = client.endpointRef(uriOf("it", proxy));
+    const before = await ref.ask("id");
+    proxy.cut();
+    await events.reach(3);
+    expect((await ref.ask("id")) === before).toBe(dialect === "native");
+  });
+
+  it("reaches itself under another host name", async () => {
+    const server = await env({ port: 0, lookup: resolvingTo("127.0.0.1") });
+    const mine = server.setupEndpoint("it", { receiveAndReply: (ref) => ref.name });
+    const alias = await server.setupEndpointRef(uriOf("it", { ...server.address, host: "alias.test" }));
+    expect(await alias.ask(mine)).toBe("it");
+    expect(await server.shutdown()).toMatchObject({ timedOut: false });
   });
 
   it("announces a peer before its first message, and its loss after its last", async () => {

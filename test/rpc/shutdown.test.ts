@@ -86,6 +86,15 @@ inBothDialects(({ env, pair }) => {
     expect(await seen.reach(2)).toEqual(["hello", "goodbye"]);
   });
 
+  it("lets one endpoint say goodbye although another is stuck", async () => {
+    const seen = recorder();
+    const { client, ref } = await pair({ receive: seen.push });
+    client.setupEndpoint("stuck", { receive: never }).send("hi");
+    client.setupEndpoint("polite", { onStop: () => ref.send("goodbye") });
+    expect(await client.shutdown({ timeoutMs: 1000 })).toMatchObject({ timedOut: true });
+    expect(await seen.reach(1)).toEqual(["goodbye"]);
+  });
+
   it("lets onStop ask a peer", async () => {
     const { client, ref } = await pair(echo);
     const replies = [];

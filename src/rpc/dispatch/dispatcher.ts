@@ -124,19 +124,12 @@ export class Dispatcher {
     await Promise.all(inboxes.map((inbox) => inbox.stop()));
   }
 
-  /**
-   * Lets every endpoint finish what it has, and then stops it. Those that owe detached replies stop first,
-   * since their onStop may be what ends that work. The rest serve that work for up to `graceMs`.
-   */
+  /** Lets the endpoints finish their work together for up to `graceMs`, and then each stops when it can. */
   async drain(graceMs: number): Promise<void> {
     this.#state = "draining";
     const inboxes = [...this.#inboxes];
     for (const inbox of inboxes) inbox.announceStop();
-    while (!inboxes.every((inbox) => inbox.isIdle)) {
-      for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
-    }
-    const owing = inboxes.filter((inbox) => inbox.unfinished > 0);
-    if (owing.length > 0) await finishesWithin(graceMs, retire(owing));
+    await finishesWithin(graceMs, finishWork(inboxes));
     await retire(inboxes);
   }
 
@@ -170,6 +163,14 @@ function tooLarge(bytes: number, limit: number): RpcError {
 function inboxFull(name: string, limits: string): RpcError {
   const text = `The inbox of ${quote(name)} is full (${limits})`;
   return new RpcError("OVERLOADED", `${text}. The message was not handled, and is safe to retry`);
+}
+
+async function finishWork(inboxes: readonly Inbox[]): Promise<void> {
+  while (!inboxes.every((inbox) => inbox.isIdle)) {
+    for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
+  }
+  // Those that owe detached replies stop first, since their onStop may be what ends that work.
+  await retire(inboxes.filter((inbox) => inbox.unfinished > 0));
 }
 
 async function retire(inboxes: readonly Inbox[]): Promise<void> {
