@@ -11,6 +11,8 @@ import type { Limits } from "../options.js";
 export interface GuestSetup {
   readonly moduleUrl: string;
   readonly limits: Limits;
+  /** Whether each call must say which run made it. */
+  readonly tracksRuns: boolean;
   /** A guest that must have an answer at once sleeps on the flag, and then finds it on the port. */
   readonly answerFlag: Int32Array;
   readonly answerPort: MessagePort;
@@ -112,8 +114,8 @@ export type EnvCall = "setupEndpointRef" | "openChannel" | "stop" | "shutdown" |
 export type BlockingEnvCall = "endpointRef" | "setupIsolatedEndpoint" | "stats" | "fileServer";
 
 export interface CallNotices {
-  ask(call: number, target: RefHandle, options: AskOptions, message: Packet): void;
-  send(target: RefHandle, metadata: Metadata | undefined, message: Packet): void;
+  ask(call: number, target: RefHandle, options: AskOptions, message: Packet, run: number | undefined): void;
+  send(target: RefHandle, metadata: Metadata | undefined, message: Packet, run: number | undefined): void;
   callEnv(call: number, method: EnvCall, parameters: Packet): void;
   callEnvBlocking(method: BlockingEnvCall, parameters: Packet): void;
   cancel(call: number): void;

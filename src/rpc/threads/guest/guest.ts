@@ -124,7 +124,7 @@ export class Guest {
     };
     if (isAlone) this.#host.loneRun = run.context;
     try {
-      const outcome = invoke();
+      const outcome = this.#host.during(run.id, invoke);
       if (isThenable(outcome)) Promise.resolve(outcome).then(returned, failed);
       else returned(outcome);
     } catch (thrown) {

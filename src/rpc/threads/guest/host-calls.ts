@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { type MessagePort, receiveMessageOnPort } from "node:worker_threads";
 import type { Metadata } from "../../../common/ref.js";
 import { Deadlines } from "../../calls/deadlines.js";
@@ -32,6 +33,7 @@ export class HostCalls {
   loneRun: object | undefined;
   readonly #setup: GuestSetup;
   readonly #callers = new Map<number, Caller>();
+  readonly #currentRun = new AsyncLocalStorage<number>();
   #lastId = 0;
 
   constructor(port: MessagePort, setup: GuestSetup) {
@@ -52,13 +54,25 @@ export class HostCalls {
     this.values = new ThreadValues(new ThreadCodec(setup.limits), this.borrowed, this.link, this.services);
   }
 
+  /** Marks the calls that `action` leads to as this run's. That slows promises, so it is done only if needed. */
+  during(run: number, action: () => unknown): unknown {
+    return this.#setup.tracksRuns ? this.#currentRun.run(run, action) : action();
+  }
+
   /** Returns the call's id. */
   ask(ask: PendingAsk, message: unknown): number {
     const { target, timeoutMs, metadata, waitForPeer } = ask;
     const handle = this.borrowed.ofRef(target);
     const packet = this.values.pack(message);
     const id = this.#expect(ask);
-    this.link.tell("ask", id, handle, { timeoutMs, metadata, waitForPeer }, packet);
+    this.link.tell(
+      "ask",
+      id,
+      handle,
+      { timeoutMs, metadata, waitForPeer },
+      packet,
+      this.#currentRun.getStore(),
+    );
     return id;
   }
 
@@ -66,7 +80,7 @@ export class HostCalls {
   send(target: EndpointRef, message: unknown, metadata: Metadata | undefined): number {
     const packet = this.values.pack(message);
     const size = sizeOf(packet);
-    this.link.tell("send", this.borrowed.ofRef(target), metadata, packet);
+    this.link.tell("send", this.borrowed.ofRef(target), metadata, packet, this.#currentRun.getStore());
     return size;
   }
 

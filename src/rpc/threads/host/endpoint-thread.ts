@@ -22,6 +22,8 @@ export interface ThreadPlan {
   readonly moduleUrl: string;
   readonly threads: number;
   readonly data: unknown;
+  /** Whether interceptors see incoming messages, and so may keep them or wrap them in an async context. */
+  readonly isIntercepted: boolean;
   readonly codec: ThreadCodec;
   readonly services: CallServices;
 }
@@ -65,8 +67,14 @@ export class EndpointThread {
     const { MessageChannel, Worker } = process.getBuiltinModule("node:worker_threads");
     const { port1: answerPort, port2 } = new MessageChannel();
     const answerFlag = new Int32Array(new SharedArrayBuffer(4));
-    const { moduleUrl, services } = plan;
-    const workerData: GuestSetup = { moduleUrl, limits: limitsOf(services), answerFlag, answerPort: port2 };
+    const { moduleUrl, services, isIntercepted: tracksRuns } = plan;
+    const workerData: GuestSetup = {
+      moduleUrl,
+      limits: limitsOf(services),
+      tracksRuns,
+      answerFlag,
+      answerPort: port2,
+    };
     this.#plan = plan;
     this.#owner = owner;
     this.#worker = new Worker(threadEntryUrl(), { workerData, transferList: [port2] });
@@ -74,7 +82,14 @@ export class EndpointThread {
     const values = new ThreadValues(plan.codec, this.#loans, link, services);
     this.#link = link;
     this.#values = values;
-    this.#calls = new GuestCalls(context.env, { link, values, loans: this.#loans, answerFlag, answerPort });
+    this.#calls = new GuestCalls(context.env, {
+      link,
+      values,
+      loans: this.#loans,
+      answerFlag,
+      answerPort,
+      within: (run, action) => this.#within(run, action),
+    });
     this.#start = new Run({ hook: "onStart" }, services.keepAlive);
     this.hooks.push(this.#start);
     this.#listen(context);
@@ -172,10 +187,7 @@ export class EndpointThread {
     signal.throwIfAborted();
     const values = this.#values;
     // Only an ask from a socket is ours alone: a send may yet be a dead letter, and interceptors see both.
-    const isOurs =
-      side === "receiveAndReply" &&
-      sender !== context.self.peer &&
-      !this.#plan.services.settings.interceptors?.some((each) => each.incoming);
+    const isOurs = side === "receiveAndReply" && sender !== context.self.peer && !this.#plan.isIntercepted;
     const identity = context.identity && values.pack(context.identity);
     const packet = values.pack(message, { isOurs });
     const envelope = { side, sender: this.#loans.ofPeer(sender), metadata, identity, isAlone: this.#isAlone };
@@ -188,6 +200,12 @@ export class EndpointThread {
     const isAlone = blocksAll || (this.#isAlone && hook !== "onStop");
     const call = { hook, isAlone, thrownBy, peer: peer && this.#loans.ofPeer(peer) };
     this.#link.tell("runHook", id, call, error && this.#values.packFailure(error.thrown));
+  }
+
+  #within(id: number | undefined, action: () => void): void {
+    const job = id === undefined ? undefined : this.#runs.get(id)?.job;
+    if (job && "scope" in job && job.scope) job.scope(action);
+    else action();
   }
 
   #detached(id: number): void {

@@ -38,6 +38,8 @@ export interface GuestLine {
   readonly loans: Loans;
   readonly answerFlag: Int32Array;
   readonly answerPort: MessagePort;
+  /** Acts in the async context of one of the guest's runs. */
+  within(run: number | undefined, action: () => void): void;
 }
 
 /** Makes a guest's calls on its behalf, so that they share the env's connections, order and interceptors. */
@@ -52,12 +54,15 @@ export class GuestCalls {
   }
 
   readonly notices: CallNotices = {
-    ask: (call, handle, options, message) => {
+    ask: (call, handle, options, message, run) => {
       const { loans, values } = this.#line;
       const target = loans.toRef(handle);
-      void this.#answer(call, (signal) => target.ask(values.unpack(message), { ...options, signal }), target);
+      const ask = (signal: AbortSignal): Promise<unknown> =>
+        target.ask(values.unpack(message), { ...options, signal });
+      this.#line.within(run, () => void this.#answer(call, ask, target));
     },
-    send: (handle, metadata, message) => this.#send(this.#line.loans.toRef(handle), metadata, message),
+    send: (handle, metadata, message, run) =>
+      this.#line.within(run, () => this.#send(this.#line.loans.toRef(handle), metadata, message)),
     callEnv: (call, method, parameters) => {
       const { values } = this.#line;
       void this.#answer(call, (signal) =>

@@ -5,10 +5,14 @@ import type { Context } from "../../endpoint.js";
 import type { KeepAlive } from "../../keep-alive.js";
 import type { HookName, Side } from "../protocol.js";
 
+export type Scope = <R>(action: () => R) => R;
+
 export interface MessageJob {
   readonly side: Side;
   readonly message: unknown;
   readonly context: Context;
+  /** The async context that the interceptors gave the handler, such as a trace's span. */
+  readonly scope: Scope | undefined;
 }
 
 export interface HookJob {
