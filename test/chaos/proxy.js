@@ -90,7 +90,7 @@ export const NETWORK_FAULTS = {
     },
   }),
 
-  /** Only the sender sees the reset, so its old bytes may arrive after it has dialled again. */
+  /** Only the dialler sees the reset, so its old bytes may arrive after it has dialled again. */
   straggle: (flow, random, opposite) => ({
     async pass(chunk) {
       opposite.afflict(Infinity, async () => {});
@@ -105,7 +105,7 @@ export const NETWORK_FAULTS = {
 export class ChaosProxy {
   /** Undefined while the role is vacant. */
   targetPort;
-  /** The two flows of each open link. */
+  /** The two flows of each open link, the dialler's first. */
   links = new Set();
   #server = createServer({ noDelay: true, allowHalfOpen: true }, (near) => this.#accept(near));
 
@@ -134,7 +134,7 @@ export const isHealthy = (link) => link.every(({ from, trouble }) => !trouble &&
 
 /** Sets a fault on a healthy link. Resolves to whether it struck before the link closed. */
 export function inject(name, link, random) {
-  const [flow, opposite] = random.oneIn(2) ? link : link.toReversed();
+  const [flow, opposite] = name === "straggle" || random.oneIn(2) ? link : link.toReversed();
   const { chunks = 1, pass } = NETWORK_FAULTS[name](flow, random, opposite);
   return new Promise((resolve) => {
     const missed = () => resolve(false);

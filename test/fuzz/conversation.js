@@ -121,9 +121,20 @@ function damage(original, random) {
   return frames;
 }
 
+/** An env remembers a peer's shapes, so each playing must seem to come from a new one. */
+function withInstance(frame, serial) {
+  const field = '"instance":"';
+  const at = frame.indexOf(field);
+  if (at < 0) return frame;
+  const copy = Buffer.from(frame);
+  copy.write(serial.toString(36).padStart(6, "0"), at + field.length);
+  return copy;
+}
+
 /** A listening env, and the conversations to play to it. */
 export class Listener {
   #env;
+  #plays = 0;
   #reasons = [];
   #onDisconnected = ({ env, reason }) => env === this.#env && this.#reasons.push(reason);
 
@@ -149,6 +160,7 @@ export class Listener {
 
   /** Throws the reason if the env hung up early. */
   async #play(frames) {
+    this.#plays++;
     this.#reasons = [];
     const socket = connect({ host: HOST, port: this.#env.address.port, noDelay: true, allowHalfOpen: true });
     const hungUp = new Promise((resolve) => socket.on("end", resolve).on("error", resolve).resume());
@@ -157,7 +169,7 @@ export class Listener {
     // In step with the env, as a frame may answer what the one before it caused.
     for (const frame of frames) {
       if (!isOpen()) break;
-      socket.write(frame);
+      socket.write(withInstance(frame, this.#plays));
       await this.#until(
         ({ peers: [peer], endpoints: [it] }) =>
           !isOpen() || (peer?.bytesRead === socket.bytesWritten && it.queued === 0),
