@@ -31,10 +31,15 @@ function heapOverTime({ name, samples }) {
 }
 
 console.log(`Soaking with SEED=${seed}`);
-const fuzz = await timed(() => runFuzzer({ seed, inputs: 1_000_000, floodSizes: 5, timeoutMs: 1_800_000 }));
-const chaos = await timed(() =>
-  runChaos({ seed, messages: 10_000_000, faults: 1000, deck: deckOf(8), heapSamples: 40 }),
+const runs = [
+  timed(() => runFuzzer({ seed, inputs: 1_000_000, floodSizes: 5, timeoutMs: 1_800_000 })),
+  timed(() => runChaos({ seed, messages: 10_000_000, faults: 1000, deck: deckOf(8), heapSamples: 40 })),
+];
+// A failure is told at once, but the other run still ends and clears up after itself.
+const [fuzz, chaos] = await Promise.all(
+  runs.map((run) => run.catch(({ message }) => console.error(message))),
 );
+if (!fuzz || !chaos) process.exit(1);
 
 const outcomes = Object.values(fuzz.targets);
 const [accepted, refused] = ["accepted", "refused"].map((kind) => total(outcomes.map((each) => each[kind])));
