@@ -103,7 +103,7 @@ async function record(port, dialect, scene) {
 
 function damage(original, random) {
   const frames = [...original];
-  for (let left = random.pick([1, 1, 2, 3]); left > 0; left--) {
+  for (let left = random.pick([1, 1, 2, 3]); left > 0 && frames.length > 0; left--) {
     const at = random.below(frames.length);
     const frame = frames[at];
     const bodyAt = BODY_OFFSETS[frame[8]];
