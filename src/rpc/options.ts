@@ -1,4 +1,5 @@
 import { canonicalHost } from "../common/address.js";
+import { concealing } from "../common/concealing.js";
 import { RpcError } from "../common/errors.js";
 import { checkOptions, type Rule, rules } from "../common/options.js";
 import type { CaseClass, ScalaLine } from "../java/index.js";
@@ -193,7 +194,7 @@ export function resolveSettings(options: RpcEnvOptions): Settings {
     entries.map(([name, [fallback]]) => [name, given[name] ?? fallback]),
   ) as Record<keyof Limits, number>;
   // The secret stays inside the authenticator, where inspecting an env cannot reach it.
-  const { auth, ...rest } = options;
+  const { auth, tls, ...rest } = options;
   const transport: TransportOptions = {
     connectTimeoutMs: limits.connectTimeoutMs,
     connectionTimeoutMs: limits.connectionTimeoutMs,
@@ -201,7 +202,7 @@ export function resolveSettings(options: RpcEnvOptions): Settings {
     maxUnsentBytes: Math.max(limits.maxOutboxBytes, 64 * MiB) + 2 * limits.maxMessageBytes,
     maxConnections: limits.maxConnections,
     auth: auth && sharedSecret(auth),
-    tls: options.tls,
+    tls: tls && concealing({ ...tls }),
     lookup: options.lookup,
     allowUnauthenticated: options.allowUnauthenticated,
   };

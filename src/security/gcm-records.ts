@@ -143,10 +143,13 @@ export class RecordReader {
       const available = data.subarray(at, at + wanted - this.#partialBytes);
       at += available.length;
       const whole = available.length === wanted ? available : this.#gather(available, wanted);
-      if (!whole) return;
+      if (!whole) break;
       if (this.#remaining === 0) this.#startRecord(whole);
       else emit(this.#open(whole));
     }
+    // A short request under another cipher never fills a header, so one is judged by its start.
+    if (this.#remaining === 0 && this.#partial && this.#partialBytes >= SALT_AT)
+      this.#bodyBytesIn(this.#partial);
   }
 
   /** Keeps a part, and returns the whole once all `wanted` bytes have come. */
@@ -158,13 +161,17 @@ export class RecordReader {
   }
 
   #startRecord(header: Buffer): void {
+    this.#remaining = this.#bodyBytesIn(header);
+    this.#keys.start(header);
+  }
+
+  #bodyBytesIn(header: Buffer): number {
     const body = recordBytesIn(header) - header.length;
     const lastSegment = body % SEGMENT_BYTES || SEGMENT_BYTES;
     const fits = body > 0 && body <= MAX_RECORD_BYTES && lastSegment > GCM_TAG_BYTES;
     if (!fits || header[LENGTH_BYTES] !== header.length - LENGTH_BYTES)
       throw damaged("has an impossible header");
-    this.#keys.start(header);
-    this.#remaining = body;
+    return body;
   }
 
   #open(segment: Buffer): Buffer {

@@ -20,7 +20,8 @@ export function undecryptable(settings: string): RpcError {
 
 /** For the side that found damage in the very first bytes, where noise looks the same. */
 export function explainNoise(reason: RpcError, settings: string): RpcError {
-  return withHint(reason, `It was the first, so the ciphers may differ instead. ${mismatchAdvice(settings)}`);
+  const hint = `It was the first, so the ciphers may differ instead. ${mismatchAdvice(settings)}`;
+  return new RpcError("AUTH_FAILED", `${reason.message}. ${hint}`);
 }
 
 /** For the side that wrote, and read nothing: the peer hung up, or awaits the length that noise gave it. */

@@ -1,3 +1,4 @@
+import { concealing } from "../common/concealing.js";
 import { checkOption, rules } from "../common/options.js";
 import type { AuthOptions } from "../security/index.js";
 import { badSetting, SettingsReader, type SparkSettings } from "./settings-reader.js";
@@ -110,17 +111,4 @@ function secretOf(settings: SettingsReader): string {
     settings.file("spark.authenticate.secret.file")?.toString("base64");
   if (!secret) throw badSetting(AUTHENTICATE, "it needs a secret in spark.authenticate.secret");
   return secret;
-}
-
-/** Makes options print, by `console.log` or as JSON, without their secrets. */
-function concealing<T extends object>(options: T): T {
-  const hidden = ["secret", "passphrase", "key", "pfx"];
-  const value = (): object =>
-    Object.fromEntries(
-      Object.entries(options).map(([name, it]) => [name, hidden.includes(name) ? "[hidden]" : it]),
-    );
-  return Object.defineProperties(options, {
-    [Symbol.for("nodejs.util.inspect.custom")]: { value },
-    toJSON: { value },
-  });
 }

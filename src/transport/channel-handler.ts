@@ -9,7 +9,7 @@ import type { TransportContext } from "./context.js";
 import type { ChannelListener } from "./frame-handler.js";
 import { FrameWriter, type WriterEvents } from "./frame-writer.js";
 import { BodyStream, type ReadControl } from "./incoming-body.js";
-import { type Link, lostConnection } from "./link.js";
+import { type Link, lostConnection, objection } from "./link.js";
 import { TransportRequestHandler } from "./request-handler.js";
 import { TransportResponseHandler } from "./response-handler.js";
 
@@ -163,11 +163,18 @@ export class TransportChannelHandler implements FrameSink, WriterEvents, ReadCon
       if (cipher) cipher.decrypt(chunk, (plain) => this.#decoder.push(plain));
       else this.#decoder.push(chunk);
     } catch (error) {
+      if (this.#isMismatch(error)) this.writer.frame(objection(error));
       // The frames before the bad one were handled, and their answers are ready.
       this.writer.flush();
       this.#fail(error);
     }
     this.writer.flush();
+  }
+
+  #isMismatch(error: unknown): error is RpcError {
+    const { wasDialled, cipher } = this.#link;
+    if (wasDialled || this.writer.bytesQueued > 0 || !(error instanceof RpcError)) return false;
+    return cipher !== undefined || error.code === "TLS_FAILED";
   }
 
   #route(header: Header, payload: ByteReader): void {

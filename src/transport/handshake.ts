@@ -4,6 +4,7 @@ import { printable } from "../common/text.js";
 import { FrameDecoder } from "../wire/frame-decoder.js";
 import { type Header, readHeader, writeHeader } from "../wire/frames.js";
 import type { Authenticator, AuthResult } from "./authenticator.js";
+import { objection } from "./link.js";
 import type { PendingConnection } from "./pending-connection.js";
 
 // The handshake runs on the bare socket, a frame at a time. No handler, stream manager or
@@ -64,12 +65,7 @@ export async function authenticateAsServer(
 
 async function refuse(connection: PendingConnection, request: Header, error: string): Promise<never> {
   const failure = failureFor(request, error);
-  if (failure) {
-    writeFrame(connection, failure);
-    // Closing with bytes unread would reset the socket, and the peer could lose the reason.
-    connection.socket.end().resume();
-    await connection.event("close").catch(() => {});
-  }
+  if (failure) await connection.endWith(encodeFrame(failure));
   throw new RpcError("AUTH_FAILED", error);
 }
 
@@ -89,10 +85,14 @@ function failureFor(request: Header, error: string): Header | undefined {
 }
 
 function writeFrame({ socket }: PendingConnection, header: Header, payload?: Buffer): void {
+  socket.write(encodeFrame(header, payload));
+}
+
+function encodeFrame(header: Header, payload?: Buffer): Buffer {
   const out = new ByteWriter(256);
   writeHeader(out, header, payload?.length);
   if (payload) out.raw(payload);
-  socket.write(out.toBuffer());
+  return out.toBuffer();
 }
 
 /** Leaves the socket paused, with whatever followed the frame still in it: that may be encrypted. */
@@ -119,6 +119,9 @@ async function readFrame(connection: PendingConnection, maxBytes: number): Promi
     await connection.event("data");
   }
   if (found) return found;
+  if (!connection.wasDialled && failure instanceof RpcError && failure.code === "TLS_FAILED") {
+    await connection.endWith(encodeFrame(objection(failure)));
+  }
   if (!(failure instanceof RpcError && failure.code === "LIMIT_EXCEEDED")) throw failure;
   throw new RpcError(
     "AUTH_FAILED",

@@ -38,18 +38,26 @@ export class PendingConnection implements Link {
     });
   }
 
-  /** What was thrown on the way, as a failure that names the address and the likely cause. */
+  /**
+   * What was thrown on the way, as a failure that names the address and the likely cause. A peer that
+   * only hangs up may be restarting, so that is CONNECT_FAILED at every stage, which is worth a retry.
+   */
   explain(error: unknown): RpcError {
     if (this.cancelReason) return this.cancelReason;
     const cause = error instanceof RpcError ? error.cause : error;
     if (this.stage === "authentication") {
-      const isSpecific = error instanceof RpcError && ["TLS_FAILED", "PROTOCOL_ERROR"].includes(error.code);
-      return this.failure(isSpecific ? error.code : "AUTH_FAILED", messageOf(error), cause);
+      const code = error instanceof RpcError ? error.code : undefined;
+      if (code === "CONNECTION_CLOSED") return this.failure("CONNECT_FAILED", messageOf(error), cause);
+      const isSpecific = code === "TLS_FAILED" || code === "PROTOCOL_ERROR";
+      return this.failure(isSpecific ? code : "AUTH_FAILED", messageOf(error), cause);
     }
     const problem = cause instanceof Error ? describeSocketError(cause) : "the connection closed";
     if (this.stage === "TCP connect") return this.failure("CONNECT_FAILED", problem, cause);
     const advice = "Check that both sides set the `tls` option, and its certificates";
-    return this.failure("TLS_FAILED", `the TLS handshake failed: ${problem}. ${advice}`, cause);
+    // A listener is not told why Node gave a handshake up, so it goes by whether one was begun.
+    const peerLeft = this.wasDialled ? isHangUp(cause) : this.socket.bytesRead === 0;
+    const code = peerLeft ? "CONNECT_FAILED" : "TLS_FAILED";
+    return this.failure(code, `the TLS handshake failed: ${problem}. ${advice}`, cause);
   }
 
   /** Goes on with the TLS socket that wraps the present one. */
@@ -74,6 +82,12 @@ export class PendingConnection implements Link {
   /** Waits for work that may never settle, such as a handshake's, and fails at a cancellation. */
   unlessCancelled<T>(work: Promise<T>): Promise<T> {
     return this.#race(work, () => this.cancelReason);
+  }
+
+  /** Closing with bytes unread would reset the socket, and the peer could lose these. */
+  async endWith(lastBytes: Uint8Array): Promise<void> {
+    this.socket.end(lastBytes).resume();
+    await this.event("close").catch(ignore);
   }
 
   /** Hands the socket over, or throws if it is already gone. */
@@ -118,6 +132,11 @@ export class PendingConnection implements Link {
   #unwatch(): void {
     this.socket.off("error", this.#onError).off("close", this.#onClose);
   }
+}
+
+function isHangUp(cause: unknown): boolean {
+  const code = (cause as NodeJS.ErrnoException | undefined)?.code;
+  return cause === undefined || code === "ECONNRESET" || code === "EPIPE";
 }
 
 function ignore(): void {}

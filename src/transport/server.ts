@@ -18,7 +18,7 @@ import { identityOf, SOCKET_OPTIONS } from "./link.js";
 import { hostRule, type TransportOptions, transportOptionRules } from "./options.js";
 import { PendingConnection } from "./pending-connection.js";
 import type { RpcHandler } from "./rpc-handler.js";
-import { createTlsServer, verifiesClients } from "./tls.js";
+import { createTlsServer, expectTls, verifiesClients } from "./tls.js";
 
 export interface TransportServerOptions extends TransportOptions {
   /** Where to bind. Default: "127.0.0.1". */
@@ -47,10 +47,10 @@ const serverOptionRules = {
 
 /** Accepts connections, takes each through TLS and authentication, and gives it to a handler. */
 export class TransportServer {
-  readonly #server: Server;
+  readonly #server = createServer(SOCKET_OPTIONS);
   readonly #context: TransportContext;
   readonly #auth: Authenticator | undefined;
-  readonly #usesTls: boolean;
+  readonly #tls: Server | undefined;
   /** By the socket's two ends, which is all that ties a TLS socket to the TCP socket beneath it. */
   readonly #arriving = new Map<string, PendingConnection>();
   #address!: RpcAddress;
@@ -59,11 +59,10 @@ export class TransportServer {
   private constructor(options: AnyServerOptions) {
     this.#context = new TransportContext(options, options.handler);
     this.#auth = options.auth;
-    this.#usesTls = options.tls !== undefined;
-    this.#server = options.tls ? createTlsServer(options.tls) : createServer(SOCKET_OPTIONS);
+    this.#tls = options.tls && createTlsServer(options.tls);
     this.#server.maxConnections = this.#context.limits.maxConnections;
     this.#server.on("connection", (socket) => void this.#accept(socket));
-    this.#server.on("secureConnection", (socket: Socket) => this.#secured(socket));
+    this.#tls?.on("secureConnection", (socket: Socket) => this.#secured(socket));
     // A failed accept, as when descriptors run out, costs only that one connection.
     this.#server.on("error", () => {});
   }
@@ -153,8 +152,10 @@ export class TransportServer {
     const key = endsOf(socket);
     this.#arriving.set(key, connection);
     try {
-      if (this.#usesTls) {
+      if (this.#tls) {
         connection.stage = "TLS handshake";
+        await expectTls(connection);
+        this.#tls.emit("connection", socket);
         await connection.event(SECURED);
       }
       connection.stage = "authentication";

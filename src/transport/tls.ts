@@ -1,8 +1,13 @@
 import { isIP, type Socket } from "node:net";
 import type { Server, TLSSocket } from "node:tls";
 import { RpcError } from "../common/errors.js";
-import { describeSocketError, SOCKET_OPTIONS } from "./link.js";
+import { describeSocketError } from "./link.js";
 import type { TlsOptions } from "./options.js";
+import type { PendingConnection } from "./pending-connection.js";
+
+const TLS_HANDSHAKE = 0x16;
+/** A fatal "unexpected message". */
+const TLS_ALERT = Uint8Array.of(0x15, 3, 3, 0, 2, 2, 10);
 
 export type TlsDialler = (socket: Socket, host: string) => TLSSocket;
 
@@ -22,13 +27,24 @@ export function createTlsDialler(options: TlsOptions): TlsDialler {
     });
 }
 
+/** It never listens: it is handed sockets, once `expectTls` has seen how they open. */
 export function createTlsServer(options: TlsOptions): Server {
   if (!(options.key && options.cert) && !options.pfx && !options.SNICallback) {
     throw new RpcError("INVALID_OPTION", "Invalid option tls: to listen it needs `key` and `cert`, or `pfx`");
   }
   const tls = process.getBuiltinModule("node:tls");
-  const server = orInvalidOption(() => tls.createServer({ ...SOCKET_OPTIONS, ...options }));
+  const server = orInvalidOption(() => tls.createServer({ ...options }));
   return server.on("tlsClientError", (_error, socket) => socket.destroy());
+}
+
+/** Node hangs up on plain text without a word, which its sender could not tell from a restart. */
+export async function expectTls(connection: PendingConnection): Promise<void> {
+  const { socket } = connection;
+  await connection.event("readable");
+  const opening: Buffer | null = socket.read();
+  if (opening?.[0] === TLS_HANDSHAKE) return socket.unshift(opening);
+  await connection.endWith(TLS_ALERT);
+  throw new Error(opening ? "the peer speaks plain text" : "the connection closed");
 }
 
 /** Without `ca`, a certificate that any public authority issued to anyone would pass. */

@@ -6,6 +6,7 @@ import { RpcEnv } from "flintwire";
 import { sharedSecret, TransportClientFactory, TransportServer } from "flintwire/transport";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { loopbackCredentials } from "../support/certificates.js";
+import { recorder } from "../support/envs.js";
 import { failure, frameLike } from "./support.js";
 
 const host = "127.0.0.1";
@@ -113,24 +114,83 @@ describe("a mismatch names its likely cause", () => {
     ]),
     ["SASL, against AES", auth("sasl"), auth("aes-ctr"), "AUTH_FAILED", /only the AES handshake/],
     ["AES, against SASL", auth("aes-gcm"), auth("sasl"), "AUTH_FAILED", /only SASL/],
-    ["CTR, against GCM", auth("aes-ctr"), auth("aes-gcm"), expect.any(String), cipherAdvice],
-    ["GCM, against CTR", auth("aes-gcm"), auth("aes-ctr"), expect.any(String), cipherAdvice],
+    ["CTR, against GCM", auth("aes-ctr"), auth("aes-gcm"), "AUTH_FAILED", cipherAdvice],
+    ["GCM, against CTR", auth("aes-gcm"), auth("aes-ctr"), "AUTH_FAILED", cipherAdvice],
     [
       "version 2, against 1",
       auth("aes-ctr", { engineVersion: 2 }),
       auth("aes-ctr"),
-      expect.any(String),
+      "AUTH_FAILED",
       cipherAdvice,
     ],
     ["TLS, against plain text", { tls }, {}, "TLS_FAILED", /`tls` option/],
-    ["plain text, against TLS", {}, { tls }, expect.any(String), /TLS/],
+    ["TLS, against SASL", { tls }, auth("sasl"), "TLS_FAILED", /`tls` option/],
+    ["plain text, against TLS", {}, { tls }, "TLS_FAILED", /`tls` option/],
+    ["SASL, against TLS", auth("sasl"), { tls }, "TLS_FAILED", /`tls` option/],
+    [
+      "no client certificate",
+      { tls: { ca: tls.ca } },
+      { tls: { ...tls, requestCert: true } },
+      "TLS_FAILED",
+      /certificate/,
+    ],
   ])("%s", async (_name, dialler, listener, code, cause) => {
     const server = await echoServer(listener);
-    const error = await (await createEnv(dialler)).setupEndpointRef(server.uri).catch((error) => error);
+    const client = await createEnv(dialler);
+    const error = await client.setupEndpointRef(server.uri, { waitForPeer: true }).catch((error) => error);
     expect(error).toEqual(failure(code, cause));
     expect(error.delivery).toBe("not-handled");
     expect(inspect(error, { depth: null })).not.toContain("hunter");
+    const file = server.env.fileServer.addFile(fileURLToPath(import.meta.url));
+    await expect(client.openChannel(file)).rejects.toEqual(failure(code, cause));
   });
+
+  test.each([
+    ["a wrong secret", auth("sasl", { secret: "hunter3" }), auth("sasl"), /127\.0\.0\.1.*secret is wrong/],
+    ["another cipher", auth("aes-gcm"), auth("aes-ctr"), cipherAdvice],
+    ["plain text", {}, { tls }, /speaks plain text/],
+    ["a failed TLS handshake", { tls: {} }, { tls }, /TLS handshake failed/],
+  ])("in the listener's log, for %s but not for a port probe", async (_name, dialler, listener, cause) => {
+    const warnings = recorder();
+    const logger = { debug() {}, error() {}, warn: (_fields, text) => warnings.push(text) };
+    const server = await echoServer({ ...listener, logger });
+    await once(connect(server.env.address).end().resume(), "close");
+    await expect((await createEnv(dialler)).setupEndpointRef(server.uri)).rejects.toThrow();
+    expect(await warnings.reach(1)).toEqual([expect.stringMatching(cause)]);
+  });
+});
+
+test.each([
+  ["TLS", { tls }],
+  ["SASL", { auth: { secret, mode: "sasl" } }],
+  ["AES", { auth: { secret, mode: "aes-gcm" } }],
+])("waitForPeer outlasts a peer that goes away during the %s handshake", async (_name, options) => {
+  const server = await echoServer(options);
+  const hangUps = ["end", "resetAndDestroy"];
+  const port = await listen((socket) => {
+    const hangUp = hangUps.shift();
+    if (hangUp) socket.once("data", () => socket[hangUp]());
+    else socket.pipe(connect(server.env.address).on("error", () => {})).pipe(socket);
+  });
+  const echo = (await createEnv(options)).endpointRef(`spark://echo@${host}:${port}`);
+  expect(await echo.ask("back", { waitForPeer: true })).toBe("back");
+});
+
+test("no secret or TLS key shows in anything inspected, even through its getters", async () => {
+  const options = { auth: { secret, mode: "sasl" }, tls: { ...tls, passphrase: secret, requestCert: true } };
+  const server = await createEnv({ port: 0, ...options });
+  const contexts = [];
+  const { uri } = server.setupEndpoint("it", {
+    receiveAndReply: (_message, context) => contexts.push(context),
+  });
+  const client = await createEnv(options);
+  const ref = await client.setupEndpointRef(uri);
+  await ref.ask("hello");
+  expect(contexts[0].identity).toMatchObject({ mode: "sasl", certificate: { subject: { CN: "localhost" } } });
+  for (const shown of [server, client, ref, ref.peer, contexts[0]]) {
+    const text = inspect(shown, { depth: 8, showHidden: true, getters: true });
+    expect(text.match(/hunter2|PRIVATE KEY/)?.[0]).toBeUndefined();
+  }
 });
 
 test("a peer that ignores the first handshake message gives a timeout, and nothing else is tried", async () => {

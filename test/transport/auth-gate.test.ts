@@ -167,7 +167,7 @@ it("gives up on a server that never answers the handshake", async () => {
 
 it("fails only the dial when the server resets the socket in the handshake", async () => {
   const server = await mockServer((socket) => socket.once("data", () => socket.resetAndDestroy()));
-  expect(await failureOf(dial(server, { auth: toyAuth() }))).toMatchObject({ code: "AUTH_FAILED" });
+  expect(await failureOf(dial(server, { auth: toyAuth() }))).toMatchObject({ code: "CONNECT_FAILED" });
 });
 
 it("closes sockets that are still in their handshake when the server closes", async () => {

@@ -1,11 +1,12 @@
 import type { Readable } from "node:stream";
 import type { RpcAddress } from "../../common/address.js";
-import type { RpcError } from "../../common/errors.js";
+import { RpcError } from "../../common/errors.js";
 import { checkOptions, rules } from "../../common/options.js";
 import type { TransportClient } from "../../transport/client.js";
 import { TransportClientFactory } from "../../transport/client-factory.js";
 import type { BodyStream } from "../../transport/incoming-body.js";
 import type { TransportOptions } from "../../transport/options.js";
+import { authenticationRequired, wantsAuthentication } from "../spark-dialect/failures.js";
 import { parseFileUri } from "./file-uri.js";
 import { StallWatch } from "./stall-watch.js";
 
@@ -48,6 +49,7 @@ export class Downloads {
       return body;
     } catch (error) {
       hangUp();
+      if (isRefusedAsStranger(error)) throw authenticationRequired(address);
       throw this.#closedBy ?? error;
     }
   }
@@ -68,4 +70,8 @@ export class Downloads {
       throw this.#closedBy ?? error;
     }
   }
+}
+
+function isRefusedAsStranger(error: unknown): boolean {
+  return error instanceof RpcError && error.code === "STREAM_FAILED" && wantsAuthentication(error.message);
 }

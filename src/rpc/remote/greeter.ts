@@ -7,7 +7,7 @@ import { NativeConnection } from "../native/connection.js";
 import { bareAsk, NO_REFS } from "../spark-dialect/bare-ask.js";
 import { SparkConnection } from "../spark-dialect/connection.js";
 import { readEnvelope } from "../spark-dialect/envelope.js";
-import { formatRefusal, wantsAuthentication } from "../spark-dialect/failures.js";
+import { authenticationRequired, formatRefusal, wantsAuthentication } from "../spark-dialect/failures.js";
 import { confirmScalaLine } from "../spark-dialect/scala-line.js";
 import type { Channel, RequestId } from "./channel.js";
 import type { Connection } from "./connection.js";
@@ -59,10 +59,7 @@ export class Greeter {
       onReply,
     });
     if (answer.failure === undefined) return;
-    if (wantsAuthentication(answer.failure)) {
-      const text = `${formatAddress(address)} requires authentication: set the auth option (spark.authenticate)`;
-      throw new RpcError("AUTH_FAILED", text);
-    }
+    if (wantsAuthentication(answer.failure)) throw authenticationRequired(address);
     const scala: ScalaLine =
       settings.scala ?? (await confirmScalaLine(this.#services, client, address, answer.failure));
     if (!client.isOpen) throw new RpcError("CONNECTION_CLOSED", "The connection closed during its handshake");

@@ -22,7 +22,7 @@ import { Watchdog } from "./watchdog.js";
 const LINGER_MS = 500;
 /** Failures of a dial that say nothing more than that the peer is not there. */
 const PEER_ABSENT = new Set(["CONNECTION_CLOSED", "CONNECTION_IDLE", "ENV_STOPPED"]);
-const BAD_OPENING = new Set(["PROTOCOL_ERROR", "TLS_FAILED", "LIMIT_EXCEEDED"]);
+const BAD_OPENING = new Set(["PROTOCOL_ERROR", "TLS_FAILED", "AUTH_FAILED", "LIMIT_EXCEEDED"]);
 
 /** An env's sockets: it listens, dials, and closes them. */
 export class Network implements OutboxOwner, ChannelOwner {
@@ -73,12 +73,15 @@ export class Network implements OutboxOwner, ChannelOwner {
       });
       return channel;
     };
+    const handshakeFailed = (reason: RpcError): void => {
+      if (BAD_OPENING.has(reason.code)) this.#services.events.warning(reason.message);
+    };
     this.#server = await TransportServer.listen({
       ...transport,
       host,
       port,
       portRetries,
-      handler: { open, streamManager },
+      handler: { open, handshakeFailed, streamManager },
     });
     return this.#server.address;
   }

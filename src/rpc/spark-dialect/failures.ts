@@ -1,3 +1,4 @@
+import { formatAddress, type RpcAddress } from "../../common/address.js";
 import { type Delivery, ERROR_CODES, messageOf, RpcError } from "../../common/errors.js";
 import { printable, quote } from "../../common/text.js";
 
@@ -56,4 +57,9 @@ export function wantsAuthentication(text: string): boolean {
 
 function firstLine(text: string): string {
   return printable(text.slice(0, MAX_LINE).split(/\r?\n/, 1)[0] ?? "", MAX_LINE);
+}
+
+export function authenticationRequired(address: RpcAddress): RpcError {
+  const text = `${formatAddress(address)} requires authentication: set the auth option (spark.authenticate)`;
+  return new RpcError("AUTH_FAILED", text);
 }
