@@ -7,6 +7,7 @@ import type { EndpointContext, EndpointDefinition } from "../endpoint.js";
 import type { RpcEnv } from "../env.js";
 import type { Events } from "../events.js";
 import type { Limits } from "../options.js";
+import { releaseIfUnread } from "../streams/index.js";
 import { Backlog, type HookCall } from "./backlog.js";
 import type { Capacity } from "./capacity.js";
 import { HandlerContext, HookContext } from "./context.js";
@@ -274,6 +275,7 @@ export class Inbox implements Runnable {
     if (refusal) message.refuse(refusal);
     else if (message.wantsReply && !message.finished)
       message.source.replyThrown(message, asHandlerError(thrown));
+    if (!refusal) message.attachments?.forEach(releaseIfUnread);
     this.totals.failed++;
     this.#ended(message, startedAt);
     this.#threw(refusal ?? thrown, message.wantsReply);

@@ -7,14 +7,13 @@ import type { PendingAsk } from "../calls/pending-ask.js";
 import { type InboxMessage, OneWayMessage, RpcMessage } from "../dispatch/inbox-message.js";
 import { Connection, unreadableReply } from "../remote/connection.js";
 import type { Hello } from "../remote/hello.js";
-import { ifPossible, reportLostSend } from "../remote/lost-send.js";
+import { ifPossible, reportLostSend, StreamedSend } from "../remote/lost-send.js";
 import type { Outbox } from "../remote/outbox.js";
 import { releaseStreams } from "../remote/payloads.js";
 import type { RemotePeer } from "../remote/remote-peer.js";
 import { RepeatedPrefix } from "../remote/repeated-prefix.js";
 import type { RemoteServices } from "../remote/services.js";
 import { parseFailure } from "../spark-dialect/failures.js";
-import { releaseIfUnread } from "../streams/index.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import {
   buildHeader,
@@ -85,8 +84,9 @@ export class NativeConnection extends Connection {
     const writer = this.#startMessage(target);
     try {
       writeMetadata(writer, metadata);
-      this.#values.writeValue(writer, message);
-      this.#sendCredit.spend(target.name, writer.position, message);
+      const streamIds = this.#values.writeValue(writer, message);
+      const sent = streamIds?.length ? this.#oweStreams(streamIds, target.name, message) : message;
+      this.#sendCredit.spend(target.name, writer.position, sent);
       this.client.writeOneWay(writer);
       this.activity++;
     } finally {
@@ -168,7 +168,6 @@ export class NativeConnection extends Connection {
 
   replyThrown(message: InboxMessage, error: Error): void {
     this.#respond(message, Outcome.thrown, (writer) => this.#values.writeThrown(writer, error));
-    message.attachments?.forEach(releaseIfUnread);
   }
 
   refuse(message: InboxMessage, error: RpcError): void {
@@ -216,10 +215,19 @@ export class NativeConnection extends Connection {
     this.#receiveCredit.close();
     this.#values.close(reason);
     super.closed(reason);
-    this.#sendCredit.close((endpoint, sent) =>
-      reportLostSend(this.services, this.peer, endpoint, sent, uncertain),
-    );
+    this.#sendCredit.close((endpoint, sent) => {
+      if (sent instanceof StreamedSend) sent.lose(uncertain);
+      else reportLostSend(this.services, this.peer, endpoint, sent, uncertain);
+    });
     for (const message of this.#unanswered.values()) message.abort(uncertain);
+  }
+
+  #oweStreams(ids: readonly number[], endpoint: string, message: unknown): StreamedSend {
+    const send = new StreamedSend((error) =>
+      reportLostSend(this.services, this.peer, endpoint, message, error),
+    );
+    this.#values.mux.owe(ids, (reason) => send.lose(withDelivery(reason, "unknown")));
+    return send;
   }
 
   #post(message: InboxMessage, body: ByteReader, size: number): void {

@@ -58,19 +58,21 @@ export class ValueLink implements StreamLink {
     return this.streams;
   }
 
-  /** Takes a value or a Snapshot. If it returns, the record must be sent. */
-  writeValue(writer: ByteWriter, value: unknown, replyTo?: InboxMessage): void {
+  /** Takes a value or a Snapshot. If it returns, the record must be sent. Returns the ids of any streams. */
+  writeValue(writer: ByteWriter, value: unknown, replyTo?: InboxMessage): readonly number[] | undefined {
     const flagAt = writer.position;
     writer.u8(0);
     const attachments =
       value instanceof Snapshot
         ? this.#writeSnapshot(writer, value)
         : this.#services.payloads.codec.encode(writer, value, this.#ourShapes);
+    let streamIds: readonly number[] | undefined;
     if (attachments) {
       writer.view.setUint8(flagAt, 1);
-      this.#writeAttachments(writer, attachments, replyTo);
+      streamIds = this.#writeAttachments(writer, attachments, replyTo);
     } else this.#checkSize(writer);
     if (this.#ourShapes.count > this.#shapesSent) this.#sendShapes();
+    return streamIds;
   }
 
   /** The value's `message` keeps its attachments, so that their streams can be released if it is refused. */
@@ -177,7 +179,7 @@ export class ValueLink implements StreamLink {
     this.#connection.client.writeOneWay(writer);
   }
 
-  #writeAttachments(writer: ByteWriter, attachments: readonly unknown[], replyTo?: InboxMessage): void {
+  #writeAttachments(writer: ByteWriter, attachments: readonly unknown[], replyTo?: InboxMessage): number[] {
     if (attachments.length > MAX_ATTACHMENTS) {
       throw new RpcError("LIMIT_EXCEEDED", `A message may hold ${MAX_ATTACHMENTS} refs and streams at most`);
     }
@@ -199,6 +201,7 @@ export class ValueLink implements StreamLink {
       }
       writer.i32(writer.position - start);
       this.#checkSize(writer);
+      return offered;
     } catch (error) {
       for (const id of offered) this.mux.withdraw(id);
       releaseStreams(attachments, error as RpcError);

@@ -19,6 +19,21 @@ export function reportLostSend(
   });
 }
 
+/** A send that holds streams. It can be lost as a message and by each stream, and makes one dead letter. */
+export class StreamedSend {
+  #report: ((error: RpcError) => void) | undefined;
+
+  constructor(report: (error: RpcError) => void) {
+    this.#report = report;
+  }
+
+  lose(error: RpcError): void {
+    const report = this.#report;
+    this.#report = undefined;
+    report?.(error);
+  }
+}
+
 /** For the details of a report, which is still worth making without them. */
 export function ifPossible<T>(get: () => T): T | undefined {
   try {

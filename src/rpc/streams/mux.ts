@@ -39,7 +39,7 @@ export class StreamMux implements StreamHost {
     return this.#outgoing.size + this.#incoming.size;
   }
 
-  /** The streams that are being read, either way. */
+  /** The streams that are being read, either way, or are owed. */
   get running(): number {
     return this.#running;
   }
@@ -65,6 +65,14 @@ export class StreamMux implements StreamHost {
     if (!offer?.stream.isUnread) return;
     offer.stream.close();
     giveBack(offer.value);
+  }
+
+  /**
+   * For the streams of a one-way message, whose sender has no reply to wait for. They hold the process and
+   * a shutdown even before their first read, and `onLost` hears of each that is cut short.
+   */
+  owe(ids: readonly number[], onLost: (reason: RpcError) => void): void {
+    for (const id of ids) this.#outgoing.get(id)?.stream.owe(onLost);
   }
 
   /** Releases the unread streams of a reply whose asker has given up. */
@@ -157,7 +165,7 @@ export class StreamMux implements StreamHost {
   #fromReader(kind: number, id: number, body: ByteReader): void {
     const stream = this.#outgoing.get(id)?.stream;
     if (kind === Kind.CANCEL) {
-      stream?.stop(readerLeft());
+      stream?.cancel(readerLeft());
       return;
     }
     const credit = body.u32();

@@ -40,6 +40,7 @@ export class OutgoingStream implements StreamEnd {
   #credit = 0;
   #turnBytes = 0;
   #turnStart = 0;
+  #onLost: ((reason: RpcError) => void) | undefined;
 
   constructor(host: StreamHost, id: number, source: Source, onClosed: OnClosed) {
     this.#host = host;
@@ -59,12 +60,18 @@ export class OutgoingStream implements StreamEnd {
     return this.#state === "closed";
   }
 
+  /** From now on it counts as running, read or not. `onLost` is told if it is cut short. */
+  owe(onLost: (reason: RpcError) => void): void {
+    this.#onLost = onLost;
+    this.#host.started();
+  }
+
   start(credit: number): void {
     if (!this.isUnread) throw violation(`stream ${this.#id} was started twice`);
     this.#state = "running";
     this.#credit = credit;
     this.#cancelDeadline();
-    this.#host.started();
+    if (!this.#onLost) this.#host.started();
     void this.#pump();
   }
 
@@ -80,8 +87,15 @@ export class OutgoingStream implements StreamEnd {
     this.stop(reason);
   }
 
-  /** Stops the source, for a reader that has left or cannot be told. */
+  /** Stops the source, for a reader that cannot be told. */
   stop(reason: RpcError): void {
+    if (this.#isClosed) return;
+    this.cancel(reason);
+    this.#onLost?.(reason);
+  }
+
+  /** Stops the source, for a reader that has left. Nothing is lost, since it wants no more. */
+  cancel(reason: RpcError): void {
     if (this.#isClosed) return;
     this.close(reason);
     void quietly(() => this.#source.stop(reason));
@@ -89,7 +103,7 @@ export class OutgoingStream implements StreamEnd {
 
   /** Leaves the source as it is. */
   close(reason?: RpcError): void {
-    const wasRunning = this.#state === "running";
+    const wasRunning = this.#state === "running" || this.#onLost !== undefined;
     this.#state = "closed";
     this.#cancelDeadline();
     this.#credited.wake();
