@@ -111,6 +111,23 @@ describe.each([
       ]);
     });
 
+    test("gives onError only what comes out of the interceptors", async () => {
+      const incoming = (call, next) =>
+        next().catch((error) => {
+          if (call.metadata.fate === "swallow") return "fallback";
+          throw call.metadata.fate === "replace" ? Object.assign(new Error("other"), { code: "NEW" }) : error;
+        });
+      const { ref, heard } = await setUp({ hooks: ["onError"], env: { interceptors: [{ incoming }] } });
+      const ask = (fate) => ref.ask({ type: "quota" }, { metadata: { fate } });
+      expect(await ask("swallow")).toBe("fallback");
+      await failureOf(ask("replace"));
+      await failureOf(ask("rethrow"));
+      expect(await heard("error").reach(2)).toMatchObject([
+        { isOriginal: false, code: "NEW" },
+        { isOriginal: true },
+      ]);
+    });
+
     test("refuses an unknown or invalid message as not handled", async () => {
       const { ref } = await setUp();
       const unknown = await failureOf(ref.ask({ type: "nonsense" }));

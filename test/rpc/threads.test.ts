@@ -215,6 +215,17 @@ describe("between threads", () => {
     await expect.poll(isCollected, { timeout: 30_000 }).toBe(true);
   });
 
+  test("an error that an interceptor swallowed is let go by its thread", async () => {
+    const interceptors = [{ incoming: (_, next) => next().catch(() => "swallowed") }];
+    const { local } = await host({ threads: 1, hooks: ["onError"], env: { interceptors } });
+    expect(await local.ask({ type: "throwWatched" })).toBe("swallowed");
+    const isCollected = () => {
+      globalThis.gc();
+      return local.ask({ type: "isWatchedCollected" });
+    };
+    await expect.poll(isCollected, { timeout: 30_000 }).toBe(true);
+  });
+
   test("a reader that leaves fires the signal of the stream's handler", async () => {
     const { local, heard } = await host({ threads: 1 });
     for await (const _ of await (await remoteRef(local)).ask({ type: "endless" })) break;
@@ -254,6 +265,15 @@ describe("the life of the process", () => {
     expect(await env.shutdown({ timeoutMs: 50 })).toMatchObject({ timedOut: true, unfinishedHandlers: 1 });
     expect((await asked).code).toBe("ENV_STOPPED");
     await expect.poll(() => Atomics.exchange(turns, 0, 0n), { timeout: 20_000, interval: 250 }).toBe(0n);
+  });
+
+  test("threads start under flags that only a main script can have", async () => {
+    const script = `
+      import { RpcEnv } from "flintwire";
+      const env = await RpcEnv.create();
+      console.log(await env.setupIsolatedEndpoint("it", "${fixture("lifetime.js")}").ask("answered"));`;
+    const { stdout } = await run("--input-type=module", "--max-old-space-size=500", "--eval", script);
+    expect(stdout).toBe("answered\n");
   });
 
   test("importing the package does not load worker_threads", async () => {

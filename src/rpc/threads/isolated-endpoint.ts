@@ -73,9 +73,9 @@ function standIn(
     (side: Side): Handle =>
     (message, context) =>
       loop.run({ side, message, context, scope: isIntercepted ? AsyncLocalStorage.snapshot() : undefined });
-  // A thread tells its own onError what it threw, and as it threw it. This is for all other errors.
+  // What a handler threw goes back to its own thread, as it was thrown. Any other error is copied.
   const onError = (thrown: unknown): unknown =>
-    loop.thrownInThreads.has(thrown as object) ? undefined : loop.run({ hook: "onError", error: { thrown } });
+    loop.keptErrors.report(thrown) ? undefined : loop.run({ hook: "onError", error: { thrown } });
   return {
     get concurrency() {
       return loop.concurrency;

@@ -102,6 +102,8 @@ export interface ToGuest extends StreamNotices {
   load(self: Packet, data: Packet): void;
   handle(run: number, envelope: Envelope, message: Packet): void;
   runHook(run: number, call: HookCall, error: Failure | undefined): void;
+  /** No onError will come for what the run threw. */
+  forgetError(run: number): void;
   abort(run: number, reason: Failure): void;
   /** An ask's answer also says who its route led to, which a dial may have changed. */
   answer(call: number, outcome: Outcome, target: RefHandle | undefined): void;

@@ -125,6 +125,15 @@ export default function subject({ probe, concurrency, hooks = [], shared, ...dat
       // These make sense only on a worker thread.
       keep: ({ value }) => (kept = value),
       kept: () => kept,
+      throwWatched() {
+        const error = new Error("watched");
+        kept = new WeakRef(error);
+        throw error;
+      },
+      isWatchedCollected() {
+        globalThis.gc();
+        return kept.deref() === undefined;
+      },
       unencodable: () => ({ callback() {} }),
       setUp: (_, { env }) => env.setupEndpoint("inner", {}),
       exit: () => process.exit(7),

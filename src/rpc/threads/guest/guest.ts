@@ -62,6 +62,7 @@ export class Guest {
       },
       handle: (id, envelope, message) => this.#handle(id, envelope, message),
       runHook: (id, call, error) => this.#runHook(id, call, error),
+      forgetError: (id) => this.#thrown.delete(id),
       abort: (id, reason) => this.#handling.get(id)?.abort(values.unpackFailure(reason)),
       answer: (id, outcome, target) => host.answered(id, outcome, target),
       peerChanged: (peer) => host.borrowed.toPeer(peer),

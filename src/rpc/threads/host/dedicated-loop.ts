@@ -6,6 +6,7 @@ import { backoffMs } from "../../../common/waiting.js";
 import type { EndpointContext } from "../../endpoint.js";
 import type { EndpointTraits, HookName } from "../protocol.js";
 import { EndpointThread, type ThreadOwner, type ThreadPlan } from "./endpoint-thread.js";
+import { KeptErrors } from "./kept-errors.js";
 import { type HookJob, type MessageJob, Run } from "./run.js";
 
 const MAX_RESTART_DELAY_MS = 5000;
@@ -21,7 +22,7 @@ const MAX_HOOKS_BEHIND = 1024;
  * being replaced or is busy with a hook, and no thread is given a message that it cannot start at once.
  */
 export class DedicatedMessageLoop implements ThreadOwner {
-  readonly thrownInThreads = new WeakSet<object>();
+  readonly keptErrors: KeptErrors = new KeptErrors();
   isOpen = false;
   readonly #plan: ThreadPlan;
   readonly #retired: () => void;

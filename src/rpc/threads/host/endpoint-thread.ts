@@ -13,6 +13,7 @@ import { Link } from "../link.js";
 import type { EndpointTraits, GuestSetup, Outcome, ToGuest, ToHost } from "../protocol.js";
 import { isFailure, ThreadValues } from "../values.js";
 import { GuestCalls } from "./guest-calls.js";
+import type { KeptError, KeptErrors } from "./kept-errors.js";
 import { Loans } from "./loans.js";
 import { type HookJob, type MessageJob, Run } from "./run.js";
 
@@ -31,8 +32,7 @@ export interface ThreadPlan {
 export interface ThreadOwner {
   /** Whether the inbox has been opened, which it is once the first threads have started. */
   readonly isOpen: boolean;
-  /** Holds the errors that a thread has seen for itself. */
-  readonly thrownInThreads: WeakSet<object>;
+  readonly keptErrors: KeptErrors;
   /** The thread has loaded, started or freed a slot. */
   changed(thread: EndpointThread): void;
   /** `crash` is absent if the thread was told to end. */
@@ -77,7 +77,7 @@ export class EndpointThread {
     };
     this.#plan = plan;
     this.#owner = owner;
-    this.#worker = new Worker(threadEntryUrl(), { workerData, transferList: [port2] });
+    this.#worker = new Worker(importerOf(threadEntryUrl()), { workerData, transferList: [port2] });
     const link = new Link<ToGuest>(this.#worker);
     const values = new ThreadValues(plan.codec, this.#loans, link, services);
     this.#link = link;
@@ -244,10 +244,25 @@ export class EndpointThread {
     const { name, services } = this.#plan;
     const isHeard =
       this.traits?.hooks.includes("onError") === true && !("hook" in job && job.hook === "onError");
-    if (isHeard) this.hooks.unshift(new Run({ hook: "onError", thrownBy: run.id }, services.keepAlive));
-    if (run.isHook) services.events.handlerError(name, thrown, isHeard);
-    if (thrown instanceof Error) this.#owner.thrownInThreads.add(thrown);
+    if (run.isHook) {
+      services.events.handlerError(name, thrown, isHeard);
+      if (isHeard) this.#keptBy(run.id).report();
+    } else if (isHeard) {
+      this.#owner.keptErrors.add(thrown, this.#keptBy(run.id));
+    }
     run.fail(thrown);
+  }
+
+  #keptBy(run: number): KeptError {
+    return {
+      report: () => {
+        if (this.#state === "exiting" || this.#state === "ended") return false;
+        this.hooks.unshift(new Run({ hook: "onError", thrownBy: run }, this.#plan.services.keepAlive));
+        this.#owner.changed(this);
+        return true;
+      },
+      forget: () => this.#link.tell("forgetError", run),
+    };
   }
 
   #free(run: Run): void {
@@ -292,6 +307,14 @@ export class EndpointThread {
       : `Endpoint ${quote(name)} could not be loaded from ${printable(moduleUrl, 1000)}`;
     return new RpcError("THREAD_CRASHED", `${what}: ${why}`, { cause });
   }
+}
+
+/**
+ * A thread inherits Node's flags, and with `--input-type` its entry cannot be a file. Giving it all the
+ * other flags is no way out, as a Worker refuses V8's in `execArgv`.
+ */
+function importerOf(module: URL): URL {
+  return new URL(`data:text/javascript,${encodeURIComponent(`import ${JSON.stringify(module)}`)}`);
 }
 
 /** The numbers among the settings. The rest, such as functions and keys, stays on the host. */
