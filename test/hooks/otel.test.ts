@@ -11,9 +11,11 @@ async function startService(...args) {
   return { uri, spans: async (count) => (await messages.reach(count + 1)).slice(1) };
 }
 
-test("one trace spans three processes, and each call has its own", async () => {
+const PLACES = ["the main thread", "a worker thread"];
+
+test.each(PLACES)("each call has one trace across three processes, the second on %s", async (place) => {
   const back = await startService("back");
-  const middle = await startService("middle", back.uri);
+  const middle = await startService("middle", back.uri, place);
   const front = await startService("front", middle.uri);
   const ref = (await createEnv()).endpointRef(front.uri);
   const replies = await Promise.all([ref.ask({ type: "work" }), ref.ask({ type: "work" })]);

@@ -2,6 +2,7 @@
 import { NodeTracerProvider, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-node";
 import { RpcEnv } from "flintwire";
 import { openTelemetry } from "flintwire/otel";
+import relay from "./relay.js";
 
 const exporter = {
   export(spans, done) {
@@ -21,11 +22,11 @@ const exporter = {
 };
 new NodeTracerProvider({ spanProcessors: [new SimpleSpanProcessor(exporter)] }).register();
 
-const [name, nextUri] = process.argv.slice(2);
+const [name, nextUri, place] = process.argv.slice(2);
 const env = await RpcEnv.create({ port: 0, interceptors: [openTelemetry()] });
-const next = nextUri && env.endpointRef(nextUri);
-const work = async () => {
-  await new Promise((resolve) => setImmediate(resolve));
-  return next ? `${name} ${await next.ask({ type: "work" })}` : name;
-};
-process.send(env.setupEndpoint(name, { receiveAndReply: { work } }).uri);
+const data = { name, next: nextUri && env.endpointRef(nextUri) };
+const { uri } =
+  place === "a worker thread"
+    ? env.setupIsolatedEndpoint(name, new URL("./relay.js", import.meta.url), { data })
+    : env.setupEndpoint(name, relay(data));
+process.send(uri);
