@@ -1,4 +1,4 @@
-import { validated } from "flintwire";
+import { isRef, validated } from "flintwire";
 import * as v from "valibot";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -80,4 +80,16 @@ describe.each(Object.entries(libraries))("validated with %s", (_, schemas) => {
 
 test("something that is not a schema is refused by name", () => {
   expect(() => validated({}, () => {})).toThrow(/schema of validated\(\): expected a Standard Schema/);
+});
+
+test("isRef lets a schema take a ref, and refuse what only looks like one", async () => {
+  const register = validated(z.object({ worker: z.custom(isRef) }), ({ worker }) => worker.ask("name"));
+  const { client, ref } = await connectedPair({ receiveAndReply: { register } });
+  const worker = client.setupEndpoint("worker", { receiveAndReply: () => "first" });
+  expect(await ref.ask({ type: "register", worker })).toBe("first");
+  const lookalike = { name: worker.name, uri: worker.uri };
+  expect(await failureOf(ref.ask({ type: "register", worker: lookalike }))).toMatchObject({
+    code: "INVALID_MESSAGE",
+    cause: { issues: [{ path: ["worker"] }] },
+  });
 });
