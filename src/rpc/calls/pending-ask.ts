@@ -26,7 +26,8 @@ export interface ReplyReader extends AskCarrier {
 /** An ask from the call until it settles, which it does once. */
 export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   readonly target: EndpointRef;
-  readonly metadata: Metadata | undefined;
+  /** The caller's own object, until the ask has to wait and gets a copy. */
+  metadata: Metadata | undefined;
   readonly waitForPeer: boolean;
   readonly timeoutMs: number;
   readonly startedAt = performance.now();

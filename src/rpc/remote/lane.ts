@@ -20,7 +20,9 @@ export class OutboxMessage implements AskCarrier {
     this.snapshot = snapshot;
     this.metadata = metadata && { ...metadata };
     this.ask = ask;
-    if (ask) ask.carrier = this;
+    if (!ask) return;
+    ask.carrier = this;
+    ask.metadata = this.metadata;
   }
 
   abandon(_ask: PendingAsk, reason: RpcError): void {
@@ -34,10 +36,10 @@ export class Lane implements Load {
   messages = 0;
   bytes = 0;
   readonly #queue = new Queue<OutboxMessage>();
-  readonly #shrunk: (lane: Lane) => void;
+  readonly #shrunk: () => void;
   #goneBytes = 0;
 
-  constructor(shrunk: (lane: Lane) => void) {
+  constructor(shrunk: () => void) {
     this.#shrunk = shrunk;
   }
 
@@ -67,7 +69,7 @@ export class Lane implements Load {
     if (this.#queue.length > 2 * this.messages || this.#goneBytes > this.bytes) {
       for (const kept of this.takeAll()) this.push(kept);
     }
-    this.#shrunk(this);
+    this.#shrunk();
   }
 
   takeAll(): OutboxMessage[] {

@@ -84,7 +84,9 @@ export class Outbox implements Route {
     return waiters.wait();
   }
 
+  /** A client-mode peer may dial under several names. Changing sockets while one works would break the order. */
   attach(connection: Connection): void {
+    if (this.#connection) return;
     connection.outbox = this;
     this.#connection = connection;
     this.lastFailure = undefined;
@@ -100,6 +102,11 @@ export class Outbox implements Route {
   detach(connection: Connection, reason: RpcError): void {
     if (this.#connection !== connection) return;
     this.#connection = undefined;
+    const spare = this.address ? undefined : this.peer.spareConnection;
+    if (spare) {
+      this.attach(spare);
+      return;
+    }
     if (!this.address) this.lastFailure = reason;
     // Dialling a frozen peer would keep these asks waiting for a whole connectTimeoutMs more.
     if (reason.code === "PEER_UNRESPONSIVE") this.fail(reason, ({ ask }) => ask?.waitForPeer === false);
@@ -110,12 +117,17 @@ export class Outbox implements Route {
   flush(): void {
     const connection = this.#connection;
     if (!connection || this.#lanes.size === 0) return;
-    let written: number;
-    do {
-      written = 0;
-      for (const lane of this.#lanes.values()) written += this.#flushRound(connection, lane);
-    } while (written > 0);
-    this.#review();
+    // A lane that has had its turn goes to the back, where this loop or the next flush comes to it again.
+    for (const [key, lane] of this.#lanes) {
+      const written = this.#flushRound(connection, lane);
+      if (this.#connection !== connection) break;
+      if (written > 0 && this.#lanes.get(key) === lane) {
+        this.#lanes.delete(key);
+        this.#lanes.set(key, lane);
+      }
+      this.#laneShrunk(key);
+      if (connection.isBacklogged) break;
+    }
   }
 
   /** Fails the queued messages that `doomed` picks, and returns how many there were. */
@@ -136,7 +148,8 @@ export class Outbox implements Route {
   #clearPath(name: string): Connection | undefined {
     const connection = this.#connection;
     if (!connection || (this.#lanes.size > 0 && this.#lanes.has(this.#laneKey(name)))) return undefined;
-    return connection.canWrite(name) ? connection : undefined;
+    // A closed connection is detached only after the logger and the signals' listeners have heard of it.
+    return connection.client.isOpen && connection.canWrite(name) ? connection : undefined;
   }
 
   #laneKey(name: string): string {
@@ -147,7 +160,7 @@ export class Outbox implements Route {
     const key = this.#laneKey(name);
     let lane = this.#lanes.get(key);
     if (!lane) {
-      lane = new Lane(() => this.#review());
+      lane = new Lane(() => this.#laneShrunk(key));
       this.#lanes.set(key, lane);
       this.#owner.setBusy(this, true);
     }
@@ -155,9 +168,12 @@ export class Outbox implements Route {
   }
 
   #hasRoom(name: string): boolean {
-    if (this.#connection) return !this.#lanes.has(this.#laneKey(name));
+    return !this.#lanes.has(name) && this.#sharedLaneHasRoom;
+  }
+
+  get #sharedLaneHasRoom(): boolean {
     const lane = this.#lanes.get(SHARED_LANE);
-    return !this.#lanes.has(name) && !(lane && reaches(lane, DIALLING_ALLOWANCE));
+    return !lane || (!this.#connection && !reaches(lane, DIALLING_ALLOWANCE));
   }
 
   #enqueue(target: EndpointRef, value: unknown, metadata: Metadata | undefined, ask?: PendingAsk): boolean {
@@ -256,13 +272,25 @@ export class Outbox implements Route {
     return all;
   }
 
-  /** Follows anything that shrinks a lane. */
+  /** Follows a change to any number of lanes. */
   #review(): void {
     for (const [key, lane] of this.#lanes) if (lane.messages === 0) this.#lanes.delete(key);
-    for (const [name, waiters] of this.#awaitingRoom ?? []) {
+    this.#wake(this.#awaitingRoom?.keys() ?? []);
+  }
+
+  /** Looks at no other lane, since thousands may lose an ask each at once. */
+  #laneShrunk(key: string): void {
+    if (this.#lanes.get(key)?.messages === 0) this.#lanes.delete(key);
+    if (key !== SHARED_LANE) this.#wake([key]);
+    else if (this.#sharedLaneHasRoom) this.#wake(this.#awaitingRoom?.keys() ?? []);
+  }
+
+  /** Tells those who wait for these endpoints if there is room, and the owner if nothing is queued. */
+  #wake(names: Iterable<string>): void {
+    for (const name of names) {
       if (!this.#hasRoom(name)) continue;
+      this.#awaitingRoom?.get(name)?.wake();
       this.#awaitingRoom?.delete(name);
-      waiters.wake();
     }
     if (this.#lanes.size > 0) return;
     this.#redialler?.cancel();

@@ -30,4 +30,9 @@ export class RemotePeer implements Peer {
   get isConnected(): boolean {
     return this.#state.connections.size > 0;
   }
+
+  /** An open connection that no Outbox sends over. */
+  get spareConnection(): Connection | undefined {
+    return [...this.#state.connections].find(({ client, outbox }) => client.isOpen && !outbox);
+  }
 }
