@@ -150,6 +150,8 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   /** Turns peers away, finishes what is in hand, sends what is queued, and closes, all within a deadline. */
   async shutdown(options: { readonly timeoutMs?: number | undefined } = {}): Promise<ShutdownReport> {
     checkOptions("shutdown", options, { timeoutMs: rules.duration });
+    // A signal's listener may call this from within the first call, before there is a promise to share.
+    if (this.#stopping.signal.aborted) await this.closed;
     this.#shutdown ??= this.#close(options.timeoutMs ?? this.#services.settings.shutdownTimeoutMs);
     return this.#shutdown;
   }

@@ -271,10 +271,17 @@ export class Inbox implements Runnable {
   }
 
   #failed(message: InboxMessage, thrown: unknown, startedAt: number): void {
-    const refusal = thrown instanceof Refusal ? thrown.unmarked() : undefined;
+    let refusal: RpcError | undefined;
+    try {
+      if (thrown instanceof Refusal) refusal = thrown.unmarked();
+      else if (message.wantsReply && !message.finished)
+        message.source.replyThrown(message, asHandlerError(thrown));
+    } catch (cause) {
+      // Even looking at what was thrown can throw, if it has getters or is a proxy.
+      const text = `Endpoint ${quote(this.ref.name)} threw something that cannot be sent: ${messageOf(cause)}`;
+      if (message.wantsReply) message.refuse(new RpcError("UNENCODABLE", text, { delivery: "handled" }));
+    }
     if (refusal) message.refuse(refusal);
-    else if (message.wantsReply && !message.finished)
-      message.source.replyThrown(message, asHandlerError(thrown));
     if (!refusal) message.attachments?.forEach(releaseIfUnread);
     this.totals.failed++;
     this.#ended(message, startedAt);
