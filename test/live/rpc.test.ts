@@ -274,6 +274,26 @@ describe.each(SPARK_VERSIONS)("Spark %s", (version) => {
       expect(events.map(({ type }) => type)).toEqual(["connected"]);
     });
 
+    test("an endpoint on a thread echoes, calls back, throws, and outlives a crash", async () => {
+      const { client, env } = await serve();
+      const { uri } = env.setupIsolatedEndpoint("isolated", new URL("./isolated-echo.js", import.meta.url));
+      await client.run("lookup", uri);
+      for (const value of [
+        "@long",
+        "@bytes",
+        "@largeMap",
+        "@caseObject",
+        "@nestedCaseClass",
+        "@undeclared",
+      ]) {
+        expect(await client.run("askAndCompare", uri, value, value), value).toBe("true");
+      }
+      expect(await client.run("ask", uri, "@ref")).toBe("ping");
+      await expect(client.run("ask", uri, "throw")).rejects.toThrow(/RuntimeException: .*boom/);
+      await expect(client.run("ask", uri, "exit")).rejects.toThrow(/THREAD_CRASHED/);
+      expect(await client.run("ask", uri, "again")).toBe("again");
+    });
+
     test("a reply that comes too late times out in the JVM", async () => {
       const { client, env, uri } = await serve("client", { "spark.rpc.askTimeout": "1s" });
       let release = () => {};
