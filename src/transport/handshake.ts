@@ -44,8 +44,13 @@ export async function authenticateAsServer(
 ): Promise<AuthResult> {
   const step = auth.accept();
   let retries = 0;
+  let refusal: unknown;
   for (let steps = 0; steps < MAX_STEPS; steps++) {
-    const { header, payload } = await readFrame(connection, MAX_REQUEST_BYTES);
+    const { header, payload } = await readFrame(connection, MAX_REQUEST_BYTES).catch((error: unknown) => {
+      // A peer that leaves rather than retries was turned away by that refusal.
+      throw refusal && error instanceof RpcError && error.code === "CONNECTION_CLOSED" ? refusal : error;
+    });
+    refusal = undefined;
     if (header.type !== "RpcRequest") return refuse(connection, header, AUTH_REQUIRED);
     try {
       const { reply, result } = await connection.unlessCancelled(step(payload));
@@ -57,6 +62,7 @@ export async function authenticateAsServer(
       if (connection.cancelReason) throw connection.cancelReason;
       const isRetryable = (error as { retryable?: unknown } | undefined)?.retryable === true;
       if (!isRetryable || ++retries > MAX_RETRIES) return refuse(connection, header, messageOf(error));
+      refusal = error;
       writeFrame(connection, { ...header, type: "RpcFailure", error: messageOf(error) });
     }
   }

@@ -147,6 +147,7 @@ describe("a mismatch names its likely cause", () => {
 
   test.each([
     ["a wrong secret", auth("sasl", { secret: "hunter3" }), auth("sasl"), /127\.0\.0\.1.*secret is wrong/],
+    ["another mode", auth("aes-ctr"), auth("sasl"), /in mode "sasl"/],
     ["another cipher", auth("aes-gcm"), auth("aes-ctr"), cipherAdvice],
     ["plain text", {}, { tls }, /speaks plain text/],
     ["a failed TLS handshake", { tls: {} }, { tls }, /TLS handshake failed/],
