@@ -121,8 +121,3 @@ export class EndpointRef {
     this.#route.ask(ask, message);
   }
 }
-
-/** Whether a value is a ref, for use in a schema. It cannot tell the endpoint's protocol. */
-export function isRef(value: unknown): value is Ref {
-  return value instanceof EndpointRef;
-}
