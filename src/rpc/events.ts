@@ -1,5 +1,5 @@
 import { type Channel, channel } from "node:diagnostics_channel";
-import { messageOf, type RpcError } from "../common/errors.js";
+import { messageOf, RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
 import { printable, quote } from "../common/text.js";
 import type { RpcEnv } from "./env.js";
@@ -31,6 +31,8 @@ export interface DiagnosticEvents {
   "flintwire:slow-handler": { readonly endpoint: string; readonly durationMs: number };
   "flintwire:warning": { readonly text: string };
 }
+
+const MAX_STACK_LINES = 50;
 
 // Held here because Node keeps channels only weakly.
 const channels = new Map<keyof DiagnosticEvents, Channel>();
@@ -77,8 +79,13 @@ export class Events {
 
   handlerError(endpoint: string, error: unknown, hasListener: boolean): void {
     this.#publish("flintwire:handler-error", { endpoint, error });
+    if (!this.#listeners.logger) return;
     const text = `Endpoint ${quote(endpoint)} threw: ${messageOf(error)}`;
-    this.#log(hasListener ? "debug" : "error", { endpoint: printable(endpoint) }, text);
+    this.#log(
+      hasListener ? "debug" : "error",
+      { endpoint: printable(endpoint), stack: stackOf(error) },
+      text,
+    );
   }
 
   slowHandler(endpoint: string, durationMs: number): void {
@@ -104,5 +111,18 @@ export class Events {
     } catch {
       // A broken logger must not break the call that it describes, and there is nowhere else to say so.
     }
+  }
+}
+
+/** Line by line, so that each can be escaped. A crash has the uncaught error's, which says where it was. */
+function stackOf(error: unknown): string[] | undefined {
+  try {
+    const origin = error instanceof RpcError && error.code === "THREAD_CRASHED" ? error.cause : error;
+    return (origin as Error | undefined)?.stack
+      ?.split("\n", MAX_STACK_LINES)
+      .map((line) => printable(line.trim()));
+  } catch {
+    // Anything can be thrown, with any `stack`.
+    return undefined;
   }
 }

@@ -83,6 +83,24 @@ test("pino fits as the logger, and a peer's text cannot forge a line", async () 
   expect(line.msg).not.toMatch(/\p{Cc}/u);
 });
 
+test("an error that nobody hears is logged with its stack, and a refused send only as a dead letter", async () => {
+  const lines = recorder();
+  const logger = pino({ level: "warn" }, { write: (line) => lines.push(JSON.parse(line)) });
+  function faulty({ text }) {
+    throw new Error(text);
+  }
+  const { ref } = await connectedPair({ receive: { faulty } }, { server: { logger, slowHandlerMs: 60_000 } });
+  ref.send({ type: "unknown" });
+  ref.send({ type: "faulty", text: "\u001b[2J" });
+  const [refused, { level, stack }] = await lines.reach(2);
+  expect(refused).toMatchObject({ level: 40, code: "UNSUPPORTED_MESSAGE" });
+  expect([level, ...stack.slice(0, 2)]).toEqual([
+    50,
+    "Error: \\u001b[2J",
+    expect.stringMatching(/^at .*faulty/),
+  ]);
+});
+
 test("a logger that throws breaks no call", async () => {
   const broken = () => {
     throw new Error("The log is full");

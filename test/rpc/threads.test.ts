@@ -77,11 +77,16 @@ describe("a thread that crashes", () => {
 
   test("names the uncaught error to its caller and in the log", async () => {
     const logged = recorder();
-    const logger = { debug() {}, warn() {}, error: (_, text) => logged.push(text) };
+    const logger = { debug() {}, warn() {}, error: ({ stack }, text) => logged.push({ stack, text }) };
     const { local } = await host({ threads: 1, env: { logger } });
     const error = await failureOf(local.ask({ type: "throwLater" }));
     expect(error).toMatchObject({ code: "THREAD_CRASHED", cause: { message: "stray" } });
-    expect(logged.items).toEqual([expect.stringContaining("crashed: stray")]);
+    expect(logged.items).toEqual([
+      {
+        text: expect.stringContaining("crashed: stray"),
+        stack: expect.arrayContaining([expect.stringContaining("subject.js")]),
+      },
+    ]);
   });
 
   test("under load leaves no ask unsettled, and fails none but its own", async () => {

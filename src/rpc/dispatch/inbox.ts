@@ -285,7 +285,7 @@ export class Inbox implements Runnable {
     if (!refusal) message.attachments?.forEach(releaseIfUnread);
     this.totals.failed++;
     this.#ended(message, startedAt);
-    this.#threw(refusal ?? thrown, message.wantsReply);
+    this.#threw(refusal ?? thrown, message.wantsReply || refusal !== undefined);
   }
 
   #ended(message: InboxMessage, startedAt: number): void {
@@ -310,11 +310,11 @@ export class Inbox implements Runnable {
   }
 
   /** onError goes ahead of whatever else waits, as it belongs to the run that has just ended. */
-  #threw(thrown: unknown, callerKnows = false): void {
+  #threw(thrown: unknown, isReported = false): void {
     const { events } = this.#services;
     const endpoint = this.#endpoint;
     const hasHook = endpoint.onError !== undefined && this.#state !== "stopped";
-    events.handlerError(this.ref.name, thrown, callerKnows || hasHook);
+    events.handlerError(this.ref.name, thrown, isReported || hasHook);
     if (!hasHook) return;
     this.backlog.unshiftHook(() =>
       this.#runHook(
