@@ -18,7 +18,7 @@ import { isPlain, ValueWriter } from "./value-writer.js";
 export interface JavaCodecOptions {
   /** The declared case classes. Those that their fields hold need not be listed. Default: none. */
   readonly classes?: readonly CaseClass[] | undefined;
-  /** How deep a value may nest. More than 200 counts as 200. Default: 100. */
+  /** How deep a value may nest, up to 200. Default: 64. */
   readonly maxDepth?: number | undefined;
   /** How many items and fields one stream may hold. Default: 1,000,000. */
   readonly maxValues?: number | undefined;
@@ -34,11 +34,11 @@ export class JavaCodec {
   readonly #flatReader = new FlatReader();
   readonly #flatWriter: FlatWriter;
 
-  constructor({ classes = [], maxDepth = 100, maxValues = 1_000_000 }: JavaCodecOptions = {}) {
-    checkOption("option maxDepth", maxDepth, rules.limit);
+  constructor({ classes = [], maxDepth = 64, maxValues = 1_000_000 }: JavaCodecOptions = {}) {
+    checkOption("option maxDepth", maxDepth, rules.integer(1, DEEPEST_VALUE));
     checkOption("option maxValues", maxValues, rules.limit);
     this.#classes = new ClassRegistry(classes);
-    this.#limits = { maxDepth: Math.min(maxDepth, DEEPEST_VALUE), maxValues };
+    this.#limits = { maxDepth, maxValues };
     this.#flatWriter = new FlatWriter(this.#classes.byType);
   }
 

@@ -4,7 +4,7 @@ import { RpcError } from "../../src/common/errors.js";
 import { CLASSES, codecWith, LINES, loadJson, peerOn, thrownBy } from "./support.js";
 
 const { decode, encode } = codecWith({ classes: CLASSES });
-const unlimited = codecWith({ maxDepth: Infinity, maxValues: Infinity });
+const unlimited = codecWith({ maxDepth: 200, maxValues: Infinity });
 
 // Streams are spelled in hex. Handles count from 0: a descriptor takes one, then each of its object fields.
 const hex = (value, bytes) => (value >>> 0).toString(16).padStart(2 * bytes, "0");
@@ -92,10 +92,11 @@ describe("blow-ups", () => {
 
   test("2^80 leaves made of shared references stay shared", () => {
     const levels = 80;
+    const deep = codecWith({ maxDepth: 100 });
     const seconds = Array.from({ length: levels - 1 }, (_, i) => ref(levels - i));
-    const value = decode(stream(array(2), anotherArray(2).repeat(levels - 1), "7070", ...seconds));
+    const value = deep.decode(stream(array(2), anotherArray(2).repeat(levels - 1), "7070", ...seconds));
     expect(value[0] === value[1] && value[0].length).toBe(2);
-    expect(encode(value).length).toBeLessThan(4000);
+    expect(deep.encode(value).length).toBeLessThan(4000);
   });
 
   test("many views of one array are paid for one by one", () => {

@@ -343,6 +343,7 @@ describe("declarations", () => {
     [listing(Stop, null), "classes[1]"],
     [listing(jvm.int), "use caseClass"],
     [() => new JavaCodec({ maxDepth: 0 }), "maxDepth"],
+    [() => new JavaCodec({ maxDepth: 201 }), "from 1 to 200"],
   ])("mistake %# is refused by name", (action, mention) => {
     expect(thrownBy(action)).toMatchObject({
       code: "INVALID_OPTION",
