@@ -1,5 +1,5 @@
 import { RpcError } from "../common/errors.js";
-import { checkOption, checkOptions, rules } from "../common/options.js";
+import { checkOption, checkOptions, type Rule, rules } from "../common/options.js";
 import { Queue } from "../common/queue.js";
 import { type AuthOptions, sharedSecret } from "../security/index.js";
 import { TransportClientFactory } from "../transport/client-factory.js";
@@ -8,11 +8,13 @@ import type { TransportOptions } from "../transport/options.js";
 import { decodeStreamHandle, encodeOpenBlocks } from "./block-messages.js";
 import { namesRule } from "./client-options.js";
 import type { BlockLocation } from "./driver-state.js";
+import type { SparkConfOptions } from "./settings.js";
 
 const MIB = 1024 * 1024;
 /** The most that one unread block holds in memory: its stream's buffer, and the read that filled it. */
 const BYTES_PER_OPEN_BLOCK = 2 * MIB;
 
+/** What `optionsFromSparkConf` gives will do. Those of its options that only an env has are not used. */
 export interface BlockClientOptions
   extends Pick<TransportOptions, "tls" | "lookup" | "connectTimeoutMs" | "connectionTimeoutMs"> {
   /** Its `appId` defaults to the application's, which block servers check. */
@@ -29,6 +31,13 @@ export interface Block {
   /** The bytes as stored: in the application's serializer, and compressed if it compresses. */
   readonly body: IncomingBody;
 }
+
+const ENV_ONLY_RULES = {
+  askTimeoutMs: rules.duration,
+  lookupTimeoutMs: rules.duration,
+  maxMessageBytes: rules.limit,
+  portRetries: rules.integer(0, 65_535),
+} satisfies Record<Exclude<keyof SparkConfOptions, keyof BlockClientOptions>, Rule>;
 
 const OPTION_RULES = {
   auth: rules.object,
@@ -47,12 +56,15 @@ export class BlockClient {
 
   constructor(appId: string, options: BlockClientOptions = {}) {
     checkOption("appId", appId, rules.string);
-    checkOptions("BlockClient", options, OPTION_RULES);
-    const { auth, maxBytesInFlight = 48 * MIB, ...transport } = options;
+    checkOptions("BlockClient", options, { ...OPTION_RULES, ...ENV_ONLY_RULES });
+    const { auth, tls, lookup, connectTimeoutMs, connectionTimeoutMs, maxBytesInFlight = 48 * MIB } = options;
     this.appId = appId;
     this.#maxOpenBlocks = Math.floor(maxBytesInFlight / BYTES_PER_OPEN_BLOCK);
     this.#factory = new TransportClientFactory({
-      ...transport,
+      tls,
+      lookup,
+      connectTimeoutMs,
+      connectionTimeoutMs,
       auth: auth && sharedSecret({ ...auth, appId: auth.appId ?? appId }),
     });
   }

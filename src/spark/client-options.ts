@@ -1,9 +1,21 @@
+import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import type { AskOptions } from "../common/ref.js";
 import type { RpcEnvOptions } from "../rpc/options.js";
 
+/** A client neither listens nor hosts endpoints, and declares Spark's classes itself. */
+const NOT_FOR_CLIENTS = [
+  "port",
+  "host",
+  "advertisedHost",
+  "advertisedPort",
+  "allowUnauthenticated",
+  "serveStats",
+  "classes",
+] as const;
+
 /** The options of the client-mode env that a client makes for itself. `optionsFromSparkConf` gives them. */
-export interface ClientOptions extends Omit<RpcEnvOptions, "port" | "classes"> {
+export interface ClientOptions extends Omit<RpcEnvOptions, (typeof NOT_FOR_CLIENTS)[number]> {
   /** Cancels connecting. */
   readonly signal?: AbortSignal | undefined;
 }
@@ -14,7 +26,7 @@ export interface RequestOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
-export const REQUEST_RULES = { timeoutMs: rules.duration, signal: rules.signal };
+const REQUEST_RULES = { timeoutMs: rules.duration, signal: rules.signal };
 
 export const namesRule = rules.rule(
   "an array of strings that are not empty",
@@ -29,6 +41,8 @@ export function askOptions(what: string, options: RequestOptions, more = {}): As
 
 export function envOptionsOf(options: ClientOptions): RpcEnvOptions {
   checkOption("options", options, rules.object);
+  const refused = NOT_FOR_CLIENTS.find((name) => (options as RpcEnvOptions)[name] !== undefined);
+  if (refused) throw new RpcError("INVALID_OPTION", `Option ${refused} does not apply to a Spark client`);
   const { signal: _, ...rest } = options;
   return rest;
 }

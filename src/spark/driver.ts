@@ -3,7 +3,7 @@ import { RpcError } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import type { Ref } from "../common/ref.js";
 import { RpcEnv } from "../rpc/env.js";
-import type { IncomingBody } from "../transport/incoming-body.js";
+import type { FileChannel } from "../rpc/files/index.js";
 import { askOptions, type ClientOptions, envOptionsOf, type RequestOptions } from "./client-options.js";
 import {
   type BlockManagerMasterEndpoint,
@@ -105,7 +105,7 @@ export class DriverClient {
   }
 
   /** Reads what the driver serves at a `spark://` URI from `files()`, or at a path such as `/jars/app.jar`. */
-  async open(file: string, options: Pick<RequestOptions, "signal"> = {}): Promise<IncomingBody> {
+  async open(file: string, options: Pick<RequestOptions, "signal"> = {}): Promise<FileChannel> {
     checkOption("file", file, rules.string);
     // Only the path is taken from a URI, so that a driver's settings cannot send us to another host.
     const path = file.replace(/^spark:\/\/[^/]*/, "");

@@ -57,9 +57,12 @@ async function probe(
   options: AskOptions,
 ): Promise<LiveMaster> {
   const ref = env.endpointRef<MasterEndpoint>(formatEndpointUri({ name: "Master", address }));
-  const reply = await ref.ask({ type: "RequestDriverStatus", driverId }, options);
+  const reply = await ref.ask({ type: "RequestDriverStatus", driverId }, options).catch((error: unknown) => {
+    // A Worker's port or a driver's, for example.
+    if (!(error instanceof RpcError && error.code === "ENDPOINT_NOT_FOUND")) throw error;
+  });
   if (reply?.type !== "DriverStatusResponse") {
-    throw new RpcError("PROTOCOL_ERROR", `${formatAddress(address)} does not answer as a Spark Master does`);
+    throw new RpcError("CONNECT_FAILED", `${formatAddress(address)} answers, but is not a Spark Master`);
   }
   if (!reply.found) checkIsLive(ref, messageOf(reply.exception));
   return { ref, status: toDriverStatus(driverId, reply) };
@@ -76,8 +79,15 @@ function noLiveMaster(addresses: readonly RpcAddress[], failures: readonly unkno
   const mismatch = failures.some((failure) => failure instanceof NotLive)
     ? undefined
     : withCode(MISMATCH_CODES);
-  const reasons = failures.map((failure) => messageOf(failure).replace(/\.$/, "")).join("; ");
+  const reasons = addresses.map((address, index) => reasonFor(address, failures[index])).join("; ");
   return new RpcError(mismatch?.code ?? "CONNECT_FAILED", `Found no live Master: ${reasons}`, {
     cause: new AggregateError(failures),
   });
+}
+
+/** The first line of a failure, which is made to name its Master. */
+function reasonFor(address: RpcAddress, failure: unknown): string {
+  const reason = messageOf(failure).replace(/\.?(\n.*)?$/s, "");
+  const master = formatAddress(address);
+  return reason.includes(master) ? reason : `${master}: ${reason}`;
 }

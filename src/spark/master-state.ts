@@ -2,9 +2,12 @@ import { parseEndpointUri, type RpcAddress } from "../common/address.js";
 import { messageOf } from "../common/errors.js";
 import type { Infer } from "../java/index.js";
 import type * as wire from "./master-messages.js";
-import { redactArguments, redactEnvironment, redactSettings } from "./redaction.js";
+import { redactArguments, redactEnvironment, redactJar, redactSettings } from "./redaction.js";
 
-/** All that a Master sends. It leaves out what is live: cores and memory in use, executors, and states. */
+/**
+ * All that a Master sends, each list oldest first. It leaves out what is live: cores and memory in use,
+ * executors, and states.
+ */
 export interface MasterState {
   readonly host: string;
   readonly port: number;
@@ -82,13 +85,13 @@ export function toMasterState(
     port,
     restPort,
     status,
-    workers: reply.workers.map(({ id, host, port, cores, memory, webUiAddress }) => {
+    workers: byId(reply.workers).map(({ id, host, port, cores, memory, webUiAddress }) => {
       return { id, host: withoutBrackets(host), port, cores, memoryMiB: memory, webUiUrl: webUiAddress };
     }),
-    activeApps: reply.activeApps.map(toApplication),
-    completedApps: reply.completedApps.map(toApplication),
-    activeDrivers: reply.activeDrivers.map((driver) => toDriver(driver, showSecrets)),
-    completedDrivers: reply.completedDrivers.map((driver) => toDriver(driver, showSecrets)),
+    activeApps: byId(reply.activeApps).map(toApplication),
+    completedApps: byId(reply.completedApps).map(toApplication),
+    activeDrivers: byId(reply.activeDrivers).map((driver) => toDriver(driver, showSecrets)),
+    completedDrivers: byId(reply.completedDrivers).map((driver) => toDriver(driver, showSecrets)),
   };
 }
 
@@ -111,6 +114,11 @@ export function toDriverStatus(
 
 export function withoutBrackets(host: string): string {
   return host.replace(/^\[(.*)\]$/, "$1");
+}
+
+/** A Master keeps these in hash sets. Its ids begin with the time. */
+function byId<T extends { readonly id: string }>(items: readonly T[]): T[] {
+  return items.toSorted((a, b) => (a.id < b.id ? -1 : 1));
 }
 
 function toApplication({
@@ -141,7 +149,7 @@ function toDriver({ id, submitDate, desc }: Infer<typeof wire.DriverInfo>, showS
   return {
     id,
     submittedAt: submitDate,
-    jar: desc.jarUrl,
+    jar: showSecrets ? desc.jarUrl : redactJar(desc.jarUrl, conf),
     mainClass,
     args: showSecrets ? args : redactArguments(args),
     cores: desc.cores,

@@ -30,6 +30,11 @@ export function redactEnvironment(environment: Readonly<Record<string, string>>)
   return Object.fromEntries(Object.keys(environment).map((name) => [name, REDACTED]));
 }
 
+/** A jar's URL is in `spark.jars` too, so it is hidden wherever that setting would be. */
+export function redactJar(url: string, settings: Readonly<Record<string, string>>): string {
+  return redactSettings({ ...settings, "spark.jars": url })["spark.jars"] as string;
+}
+
 /** Hides `key=value` where Spark's rule would, and the argument after a flag such as `--password`. */
 export function redactArguments(args: readonly string[]): string[] {
   return args.map((arg, index) => {

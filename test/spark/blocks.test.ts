@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { buffer } from "node:stream/consumers";
-import { BlockClient } from "flintwire/spark";
+import { BlockClient, optionsFromSparkConf } from "flintwire/spark";
 import { ManagedBuffer, OneForOneStreamManager, sharedSecret, TransportServer } from "flintwire/transport";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { decodeStreamHandle, encodeOpenBlocks } from "../../src/spark/block-messages.js";
@@ -58,6 +58,13 @@ describe("a block client", () => {
     const { client, from, ids } = await blockServer(blocks, {}, { maxBytesInFlight: 4 * MIB });
     const bodies = await readAll(client.fetch(from, ids));
     expect(bodies.map((body, index) => body.equals(blocks[index]))).toEqual([true, true, true, true]);
+  });
+
+  it("takes the options that Spark's settings give", async () => {
+    const options = optionsFromSparkConf({ "spark.authenticate": "true", "spark.authenticate.secret": "s" });
+    const auth = sharedSecret({ secret: "s", mode: "sasl" });
+    const { client, from, ids } = await blockServer([Buffer.from("a")], { auth }, options);
+    expect(await readAll(client.fetch(from, ids))).toEqual([Buffer.from("a")]);
   });
 
   it("runs ahead of its reader by no more than its bound", async () => {

@@ -1,3 +1,4 @@
+import { RpcEnv } from "flintwire";
 import { readJava } from "flintwire/java";
 import { DriverClient, MasterClient } from "flintwire/spark";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
@@ -151,6 +152,23 @@ describe("with several Masters", () => {
     expect(error.code).toBe("CONNECT_FAILED");
     expect(error.message).toContain(dead);
     expect(error.message).toContain(`${standby.address} is in the state STANDBY`);
+  });
+
+  it("names an address that is another kind of env, or that fails without naming itself", async () => {
+    const other = await RpcEnv.create({ port: 0 });
+    onTestFinished(() => other.shutdown());
+    const address = `127.0.0.1:${other.address.port}`;
+    const garbled = await recordedSpark(release, { RequestDriverStatus: Buffer.from("garbled") });
+    await expect(connect(`spark://${address}`)).rejects.toMatchObject({
+      code: "CONNECT_FAILED",
+      message: `${address} answers, but is not a Spark Master`,
+    });
+    await expect(connect(`spark://${address},${garbled.address}`)).rejects.toThrow(`; ${garbled.address}: `);
+  });
+
+  it("refuses an option that would make the client listen", async () => {
+    const { url } = await recordedSpark(release, {});
+    await expect(connect(url, { port: 0 })).rejects.toThrow("Option port does not apply");
   });
 
   it("ends a wait when the client is closed", async () => {
