@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../common/errors.js";
 import { quote } from "../common/text.js";
-import { CommandError, EXIT } from "./exit.js";
+import { CommandError, EXIT, SECRET_SOURCES } from "./exit.js";
 import { warn } from "./output.js";
 
 export type Conf = Record<string, string>;
@@ -71,8 +71,18 @@ function secretSettings(flags: CommonFlags, conf: Conf, environment: Environment
     return { "spark.authenticate": "true", "spark.authenticate.secret": readSecret(flags.secretFile) };
   }
   const secret = environment.FLINTWIRE_SECRET || environment._SPARK_AUTH_SECRET;
-  if (!secret) return {};
-  return { "spark.authenticate": conf["spark.authenticate"] ?? "true", "spark.authenticate.secret": secret };
+  if (secret) {
+    return {
+      "spark.authenticate": conf["spark.authenticate"] ?? "true",
+      "spark.authenticate.secret": secret,
+    };
+  }
+  const isInSettings = conf["spark.authenticate.secret"] || conf["spark.authenticate.secret.file"];
+  if (isInSettings || conf["spark.authenticate"]?.trim().toLowerCase() !== "true") return {};
+  throw new CommandError(
+    EXIT.usage,
+    `spark.authenticate is on, but no secret is given. Use ${SECRET_SOURCES}`,
+  );
 }
 
 function readSecret(path: string): string {

@@ -28,6 +28,8 @@ const EXIT_BY_ERROR: Partial<Record<RpcErrorCode, ExitCode>> = {
   TIMEOUT: EXIT.timeout,
 };
 
+export const SECRET_SOURCES = "--secret-file or FLINTWIRE_SECRET";
+
 /** A failure that the command itself found. */
 export class CommandError extends Error {
   readonly exitCode: ExitCode;

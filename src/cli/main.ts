@@ -1,11 +1,9 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
 import { messageOf, RemoteError, RpcError } from "../common/errors.js";
-import { EXIT, exitCodeOf } from "./exit.js";
+import { EXIT, exitCodeOf, SECRET_SOURCES } from "./exit.js";
 import { warn } from "./output.js";
 import { createProgram } from "./program.js";
-
-const SECRET_HINT = "The command takes a secret from --secret-file or FLINTWIRE_SECRET";
 
 const interrupt = new AbortController();
 // Once each, so that a second signal ends the process at once.
@@ -21,9 +19,13 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 
 function describe(error: unknown): string {
   // A JVM's failure goes on to a stack trace, whose line breaks may be escaped already.
-  const [line = ""] = messageOf(error).split(/\r?\n|\\u000a/);
+  const [line = ""] = messageOf(error)
+    .trimStart()
+    .split(/\r?\n|\\u000a/);
   if (error instanceof RemoteError) return `${error.name}: ${line}`;
-  return error instanceof RpcError && error.code === "AUTH_FAILED" ? `${line} (${SECRET_HINT})` : line;
+  return error instanceof RpcError && error.code === "AUTH_FAILED"
+    ? `${line}. The secret comes from ${SECRET_SOURCES}`
+    : line;
 }
 
 function report(error: unknown): number {

@@ -19,7 +19,7 @@ const LONGEST_SECONDS = 2_000_000;
 
 /** `signal` fires when the user interrupts. */
 export function createProgram(signal: AbortSignal): Command {
-  const { version } = createRequire(import.meta.url)("../../package.json") as { version: string };
+  const { version } = createRequire(import.meta.url)("flintwire/package.json") as { version: string };
   const program = new Command("flintwire")
     .description("Talk to flintwire endpoints and operate a standalone Spark cluster, without a JVM.")
     .version(version)

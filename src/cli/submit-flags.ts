@@ -53,6 +53,7 @@ export const REFUSED_FLAGS: Readonly<Record<string, string>> = {
   keytab: NO_KERBEROS,
   "proxy-user": "a driver runs as its Worker's user",
   remote: "Spark Connect is another protocol",
+  verbose: '"flintwire state --json" shows what a driver was given',
   status: 'use "flintwire status"',
   kill: 'use "flintwire kill"',
 };

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
+import { Readable } from "node:stream";
 import { defineEndpoint, RpcEnv } from "flintwire";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { flintwire, flintwireJson, scratchFolder, start } from "./run.js";
@@ -22,6 +23,9 @@ async function serve(options = {}) {
         throw new RangeError(`bad ${HOSTILE}\nsecond line`);
       },
       hang: (_, { signal }) => once(signal, "abort"),
+      failLate() {
+        throw new Error("\nthe cause");
+      },
       async *count({ to }) {
         for (let n = 1; n <= to; n++) yield { n };
       },
@@ -31,6 +35,11 @@ async function serve(options = {}) {
   const { uri } = env.setupEndpoint("demo", endpoint);
   return { env, uri, notes, address: `127.0.0.1:${env.address.port}` };
 }
+
+it("prints the package's version", async () => {
+  const { version } = JSON.parse(readFileSync("package.json", "utf8"));
+  expect((await flintwire(["--version"], { cwd: scratchFolder() })).stdout).toBe(`${version}\n`);
+});
 
 describe("ping", () => {
   it("reports the dialect and the round trip", async () => {
@@ -49,6 +58,21 @@ describe("ping", () => {
     expect(wrong.stderr).not.toContain("hunter2");
     const right = await flintwireJson(["ping", address], { env: { FLINTWIRE_SECRET: "right" } });
     expect(right.authentication).toBe("sasl");
+  });
+
+  it("refuses a bad address as it was typed", async () => {
+    expect(await flintwire(["ping", "no-port"])).toMatchObject({
+      code: 2,
+      stderr: 'flintwire: Invalid address "no-port". Use host:port\n',
+    });
+  });
+
+  it("says how to give the secret that the settings call for", async () => {
+    const { address } = await serve();
+    expect(await flintwire(["ping", address, "--conf", "spark.authenticate=true"])).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining("--secret-file"),
+    });
   });
 
   it("tells a missing endpoint from a missing env", async () => {
@@ -82,6 +106,26 @@ describe("ask and send", () => {
     await once(child.stdout, "data");
     child.kill("SIGINT");
     expect(await done).toMatchObject({ code: 130, stderr: "" });
+  });
+
+  it("give up a stalled stream when interrupted, rather than wait for it to drain", async () => {
+    const { env } = await serve();
+    const stream = new Readable({ objectMode: true, read() {} });
+    stream.push(1);
+    const failed = once(stream, "error");
+    const { uri } = env.setupEndpoint("stalled", { receiveAndReply: () => stream });
+    const { child, done } = start(["ask", uri, "1"]);
+    await once(child.stdout, "data");
+    child.kill("SIGINT");
+    expect(await failed).toMatchObject([{ code: "ABORTED" }]);
+    expect(await done).toMatchObject({ code: 130, stderr: "" });
+  });
+
+  it("show an error whose message starts on its second line", async () => {
+    const { uri } = await serve();
+    expect((await flintwire(["ask", uri, '{"type":"failLate"}'])).stderr).toBe(
+      "flintwire: Error: the cause\n",
+    );
   });
 
   it("keep a peer's text from driving the terminal", async () => {
@@ -150,6 +194,15 @@ describe("get", () => {
     expect(await flintwireJson(["get", "--force", uri], { cwd })).toMatchObject({ byteCount: bytes.length });
     expect(readFileSync(path).equals(bytes)).toBe(true);
     expect(readdirSync(cwd)).toHaveLength(1);
+  });
+
+  it("refuses a destination inside a file", async () => {
+    const { uri, cwd } = await serveFile(Buffer.from("text"));
+    writeFileSync(join(cwd, "file"), "");
+    expect(await flintwire(["get", uri, "file/copy"], { cwd })).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining("There is no folder"),
+    });
   });
 
   it("writes to standard output", async () => {

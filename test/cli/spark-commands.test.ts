@@ -90,6 +90,7 @@ describe("status and kill", () => {
     const { options, answers } = await master({ RequestKillDriver: "kill-driver-again-reply" });
     expect((await flintwire(["status", "d"], options)).code).toBe(5);
     expect((await flintwire(["kill", "d"], options)).code).toBe(5);
+    expect((await flintwire(["kill", "app-1"], options)).stderr).toContain("an application's id");
     answers.RequestDriverStatus = "driver-status-killed-reply";
     expect(await flintwire(["kill", "d"], options)).toMatchObject({
       code: 1,

@@ -12,15 +12,26 @@ export async function ask(uri: string, json: string, flags: CommonFlags, signal:
   const message = await readMessage(json, signal);
   await withEnv(flags, async (env) => {
     const reply = await env.endpointRef(uri).ask(message, { signal });
-    if (!isStream(reply)) return printJson(toJson(reply));
-    // Shutting down is what ends a wait for the next item.
-    signal.addEventListener("abort", () => void env.shutdown(), { once: true });
-    for await (const item of reply) {
+    if (isStream(reply)) await printItems(reply[Symbol.asyncIterator](), signal);
+    else printJson(toJson(reply));
+  });
+}
+
+async function printItems(items: AsyncIterator<unknown>, signal: AbortSignal): Promise<void> {
+  // Giving the stream up ends a wait for its next item, and leaves the shutdown nothing to drain.
+  const giveUp = (): void => void items.return?.();
+  signal.addEventListener("abort", giveUp);
+  try {
+    for (;;) {
+      const { done, value } = await items.next();
       signal.throwIfAborted();
-      printJson(toJson(item), 0);
+      if (done) return;
+      printJson(toJson(value), 0);
       await outputDrained(signal);
     }
-  });
+  } finally {
+    giveUp();
+  }
 }
 
 export async function send(

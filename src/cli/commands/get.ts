@@ -52,16 +52,19 @@ async function save(chunks: AsyncIterable<Uint8Array>, path: string, signal: Abo
 }
 
 function choosePath(uri: string, destination: string, flags: GetFlags): string {
-  const isFolder =
-    /[/\\]$/.test(destination) || statSync(destination, { throwIfNoEntry: false })?.isDirectory();
-  const path = resolve(destination, isFolder ? fileNameOf(uri) : "");
+  const namesFolder = /[/\\]$/.test(destination) || isFolder(destination);
+  const path = resolve(destination, namesFolder ? fileNameOf(uri) : "");
   const refuse = (problem: string): CommandError => new CommandError(EXIT.usage, problem);
-  if (!existsSync(dirname(path))) throw refuse(`The folder ${quote(dirname(path))} does not exist`);
+  if (!isFolder(dirname(path))) throw refuse(`There is no folder ${quote(dirname(path))}`);
   const existing = statSync(path, { throwIfNoEntry: false });
   if (existing && !existing.isFile())
     throw refuse(`${quote(path)} is not a regular file. Use - for standard output`);
   if (existing && !flags.force) throw refuse(`${quote(path)} exists. Use --force to replace it`);
   return path;
+}
+
+function isFolder(path: string): boolean {
+  return existsSync(path) && statSync(path).isDirectory();
 }
 
 function fileNameOf(uri: string): string {

@@ -81,7 +81,10 @@ async function knownStatus(
 ): Promise<DriverStatus> {
   const found = await master.status(driverId, { signal });
   if (found) return found;
-  throw new CommandError(EXIT.notFound, `The Master knows no driver ${quote(driverId)}`);
+  const hint = driverId.startsWith("app-")
+    ? `. That is an application's id; "flintwire state" lists the drivers`
+    : "";
+  throw new CommandError(EXIT.notFound, `The Master knows no driver ${quote(driverId)}${hint}`);
 }
 
 /** Prints each change until the driver ends, or for `limitMs`, and returns the last status. */

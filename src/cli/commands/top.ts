@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { RpcError } from "../../common/errors.js";
-import type { EnvStats } from "../../rpc/stats.js";
+import { type EnvStats, STATS_ENDPOINT } from "../../rpc/stats.js";
 import type { CommonFlags } from "../conf.js";
 import { CommandError, EXIT } from "../exit.js";
 import { outputDrained, print, printJson } from "../output.js";
@@ -8,7 +8,6 @@ import { statsScreen } from "../stats-screen.js";
 import { toJson } from "../to-json.js";
 import { endpointUri, withEnv } from "./with-env.js";
 
-const STATS_ENDPOINT = "flintwire-stats";
 const CLEAR_SCREEN = "\u001b[H\u001b[2J";
 
 interface TopFlags extends CommonFlags {

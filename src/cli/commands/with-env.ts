@@ -1,7 +1,10 @@
+import { parseAddress } from "../../common/address.js";
+import { quote } from "../../common/text.js";
 import { RpcEnv } from "../../rpc/env.js";
 import type { RpcEnvOptions } from "../../rpc/options.js";
 import { type CommonFlags, loadConf } from "../conf.js";
 import { envOptions } from "../connect.js";
+import { CommandError, EXIT } from "../exit.js";
 
 /** Runs `use` with a client-mode env, and shuts that down afterwards. */
 export async function withEnv<T>(
@@ -21,5 +24,7 @@ export async function withEnv<T>(
 /** Completes `host:port` or `spark://host:port` with an endpoint's name, unless it has one. */
 export function endpointUri(target: string, defaultName: string): string {
   const rest = target.replace(/^spark:\/\//, "");
-  return rest.includes("@") ? `spark://${rest}` : `spark://${defaultName}@${rest}`;
+  if (rest.includes("@")) return `spark://${rest}`;
+  if (parseAddress(rest)) return `spark://${defaultName}@${rest}`;
+  throw new CommandError(EXIT.usage, `Invalid address ${quote(target)}. Use host:port`);
 }
