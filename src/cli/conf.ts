@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../common/errors.js";
 import { quote } from "../common/text.js";
+import type { AuthOptions } from "../security/index.js";
 import { CommandError, EXIT, SECRET_SOURCES } from "./exit.js";
 import { warn } from "./output.js";
 
@@ -14,6 +15,8 @@ export interface CommonFlags {
   readonly propertiesFile?: string;
   readonly loadSparkDefaults?: boolean;
   readonly secretFile?: string;
+  readonly authMode?: AuthOptions["mode"];
+  readonly authEngineVersion?: string;
   readonly timeout?: number;
   readonly json?: boolean;
 }
@@ -22,7 +25,7 @@ export interface MasterFlags extends CommonFlags {
   readonly master?: string;
 }
 
-/** The settings in force: `--conf`, then the properties file, then spark-defaults.conf. */
+/** The settings in force: the flags, then `--conf`, then the properties file, then spark-defaults.conf. */
 export async function loadConf(flags: CommonFlags, environment: Environment = process.env): Promise<Conf> {
   const conf: Conf = {};
   for (const path of propertiesFiles(flags, environment)) {
@@ -30,6 +33,7 @@ export async function loadConf(flags: CommonFlags, environment: Environment = pr
     addSparkSettings(conf, Object.entries(readProperties(path)));
   }
   addSparkSettings(conf, (flags.conf ?? []).map(splitSetting));
+  Object.assign(conf, authSettings(flags));
   return { ...conf, ...secretSettings(flags, conf, environment) };
 }
 
@@ -64,6 +68,19 @@ function addSparkSettings(conf: Conf, settings: readonly (readonly [string, stri
     if (key.startsWith("spark.")) conf[key] = value;
     else warn(`Ignoring ${quote(key)}, which is not a spark.* setting`);
   }
+}
+
+/** The flags mean what an env's `auth` option does. So, unlike Spark's, their AES never falls back to SASL. */
+function authSettings({ authMode, authEngineVersion }: CommonFlags): Conf {
+  const conf: Conf = {};
+  if (authEngineVersion) conf["spark.network.crypto.authEngineVersion"] = authEngineVersion;
+  if (!authMode) return conf;
+  conf["spark.authenticate"] = "true";
+  conf["spark.network.crypto.enabled"] = String(authMode !== "sasl");
+  if (authMode === "sasl") return conf;
+  conf["spark.network.crypto.cipher"] = authMode === "aes-gcm" ? "AES/GCM/NoPadding" : "AES/CTR/NoPadding";
+  conf["spark.network.crypto.saslFallback"] = "false";
+  return conf;
 }
 
 function secretSettings(flags: CommonFlags, conf: Conf, environment: Environment): Conf {

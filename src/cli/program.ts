@@ -130,6 +130,10 @@ function command(parent: Command, name: string, description: string): Command {
     .option("--properties-file <path>", "read settings from this file, not spark-defaults.conf")
     .option("--load-spark-defaults", "read spark-defaults.conf as well as --properties-file")
     .option("--secret-file <path>", "authenticate with the secret in this file")
+    .addOption(
+      new Option("--auth-mode <mode>", "the peer's auth.mode").choices(["sasl", "aes-ctr", "aes-gcm"]),
+    )
+    .addOption(new Option("--auth-engine-version <n>", "the peer's auth.engineVersion").choices(["1", "2"]))
     .option("--timeout <seconds>", "time allowed for each request (default: 30)", seconds)
     .option("--json", "print JSON")
     .optionsGroup("Options:");

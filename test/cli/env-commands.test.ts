@@ -60,6 +60,15 @@ describe("ping", () => {
     expect(right.authentication).toBe("sasl");
   });
 
+  it("takes an env's auth options as flags, and never falls back from AES", async () => {
+    const env = { FLINTWIRE_SECRET: "right" };
+    const flags = ["--auth-mode", "aes-gcm", "--auth-engine-version", "2"];
+    const aes = await serve({ auth: { secret: "right", mode: "aes-gcm", engineVersion: 2 } });
+    expect((await flintwireJson(["ping", aes.address, ...flags], { env })).authentication).toBe("aes-gcm");
+    const sasl = await serve({ auth: { secret: "right", mode: "sasl" } });
+    expect((await flintwire(["ping", sasl.address, ...flags], { env })).code).toBe(4);
+  });
+
   it("refuses a bad address as it was typed", async () => {
     expect(await flintwire(["ping", "no-port"])).toMatchObject({
       code: 2,
