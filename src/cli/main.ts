@@ -24,7 +24,7 @@ function describe(error: unknown): string {
     .split(/\r?\n|\\u000a/);
   if (error instanceof RemoteError) return `${error.name}: ${line}`;
   return error instanceof RpcError && error.code === "AUTH_FAILED"
-    ? `${line}. The secret comes from ${SECRET_SOURCES}`
+    ? `${line}. The secret comes from ${SECRET_SOURCES}, and the mode from --auth-mode`
     : line;
 }
 
