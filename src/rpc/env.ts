@@ -180,7 +180,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   }
 
   async #close(timeoutMs: number): Promise<ShutdownReport> {
-    const { keepAlive, deadlines } = this.#services;
+    const { keepAlive, deadlines, events } = this.#services;
     const reason = envStopped();
     keepAlive.hold();
     this.#stopping.abort(reason);
@@ -190,6 +190,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     this.#isolated?.terminate(reason);
     this.#downloads?.close(reason);
     const unsent = await this.#network.close(reason);
+    await events.lettersDelivered;
     deadlines.close();
     keepAlive.close();
     this.#done.wake();

@@ -2,6 +2,7 @@ import { type Channel, channel } from "node:diagnostics_channel";
 import { messageOf, RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
 import { printable, quote } from "../common/text.js";
+import { nextTurn } from "../common/waiting.js";
 import type { RpcEnv } from "./env.js";
 
 /** A one-way message that was not delivered, or may not have been: see `error.delivery`. */
@@ -45,8 +46,13 @@ interface Listeners {
 /** Tells the diagnostics channels, the logger and `onDeadLetter` what happens in one env. */
 export class Events {
   deadLetters = 0;
+  /** Resolves when `onDeadLetter` has been called for every letter so far. */
+  lettersDelivered = Promise.resolve();
   readonly #env: RpcEnv;
   readonly #listeners: Listeners;
+  readonly #letters: DeadLetter[] = [];
+  #nextDelivery = Promise.resolve();
+  #isLogging = false;
 
   constructor(env: RpcEnv, listeners: Listeners) {
     this.#env = env;
@@ -69,12 +75,9 @@ export class Events {
     const { direction, peer, endpoint, error } = letter;
     const fields = { direction, peer: peer.id, endpoint: printable(endpoint), code: error.code };
     this.#log("warn", fields, `A message to ${quote(endpoint)} was not delivered: ${error.message}`);
-    const { onDeadLetter } = this.#listeners;
-    if (!onDeadLetter) return;
+    if (!this.#listeners.onDeadLetter || this.#letters.push(letter) > 1) return;
     // Later, so that it may send again without landing in the middle of the queue that it came from.
-    Promise.resolve(letter)
-      .then(onDeadLetter)
-      .catch((thrown: unknown) => this.warning(`onDeadLetter threw: ${messageOf(thrown)}`));
+    this.lettersDelivered = this.#nextDelivery.then(() => this.#deliverLetters());
   }
 
   handlerError(endpoint: string, error: unknown, hasListener: boolean): void {
@@ -99,6 +102,17 @@ export class Events {
     this.#log("warn", {}, text);
   }
 
+  #deliverLetters(): void {
+    // One batch a turn, or a listener that resends would keep out the I/O that could make room for it.
+    this.#nextDelivery = nextTurn();
+    const { onDeadLetter } = this.#listeners;
+    for (const letter of this.#letters.splice(0)) {
+      new Promise((resolve) => resolve(onDeadLetter?.(letter))).catch((thrown: unknown) =>
+        this.warning(`onDeadLetter threw: ${messageOf(thrown)}`),
+      );
+    }
+  }
+
   #publish<Name extends keyof DiagnosticEvents>(name: Name, event: DiagnosticEvents[Name]): void {
     const target = channels.get(name) ?? channel(name);
     channels.set(name, target);
@@ -106,11 +120,15 @@ export class Events {
   }
 
   #log(level: keyof Logger, fields: object, text: string): void {
+    // A logger that sends its lines through this env would otherwise log its own dead letters without end.
+    if (this.#isLogging) return;
+    this.#isLogging = true;
     try {
       this.#listeners.logger?.[level](fields, printable(text));
     } catch {
       // A broken logger must not break the call that it describes, and there is nowhere else to say so.
     }
+    this.#isLogging = false;
   }
 }
 

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { connectedPair, createEnv, deferred, failureOf, proxyTo, uriOf } from "../support/envs.js";
+import { connectedPair, createEnv, deferred, failureOf, proxyTo, recorder, uriOf } from "../support/envs.js";
 
 const WITH_BAD_NAME = () =>
   Object.defineProperty(new Error("boom"), "name", {
@@ -60,4 +60,38 @@ it("a shutdown called by a signal's listener joins the one that fired the signal
   });
   await ref.ask("ping");
   expect(await env.shutdown()).toBe(await inner.promise);
+});
+
+it("an onDeadLetter that resends lets the event loop turn", async () => {
+  let tries = 0;
+  const env = await createEnv({ onDeadLetter: ({ message }) => ++tries < 1000 && ref.send(message) });
+  const ref = env.setupEndpoint("it", { receive() {} });
+  await env.stop(ref);
+  ref.send("again");
+  await new Promise(setImmediate);
+  const received = deferred();
+  env.setupEndpoint("it", { receive: received.resolve });
+  expect(tries).toBeLessThan(1000);
+  expect(await received.promise).toBe("again");
+});
+
+it("a logger is not told of the dead letters that it makes while it logs", async () => {
+  const warn = (_, text) => ref.send(text);
+  const env = await createEnv({ logger: { debug() {}, warn, error() {} } });
+  const ref = env.setupEndpoint("log", { receive() {} });
+  await env.stop(ref);
+  ref.send("lost");
+  expect(env.stats().deadLetters).toBe(2);
+});
+
+it("every endpoint gets its onStop, though those ahead of it use up the shutdown's time", async () => {
+  const env = await createEnv();
+  const stops = recorder();
+  const onStop = () => {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    stops.push("stopped");
+  };
+  for (let i = 0; i < 20; i++) env.setupEndpoint(`slow-${i}`, { onStop });
+  expect(await env.shutdown({ timeoutMs: 50 })).toMatchObject({ timedOut: true });
+  expect(await stops.reach(20)).toHaveLength(20);
 });

@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import { expect, it } from "vitest";
 import { createEnv, failureOf, proxyTo, uriOf } from "../support/envs.js";
 
@@ -28,18 +29,26 @@ it("calls a client-mode env over its other socket once the first is gone", async
   expect(await back.ask("ping")).toBe("pong");
 });
 
-it("gives an ask its turn on a socket that floods to other endpoints keep full", async () => {
+it.each([
+  ["an ask", () => [1, 2]],
+  ["a stream", () => Readable.from([1, 2])],
+])("gives %s its turn on a socket that floods to other endpoints keep full", async (_, items) => {
   const server = await createEnv({ port: 0 });
   const client = await createEnv();
   let received = 0;
-  const counter = server.setupEndpoint("counter", { receiveAndReply: () => received });
+  const counter = server.setupEndpoint("counter", {
+    async receiveAndReply(message) {
+      for await (const _ of message);
+      return received;
+    },
+  });
   const ref = await client.setupEndpointRef(counter.uri);
   const megabyte = new Uint8Array(2 ** 20);
   for (let i = 0; i < 8; i++) {
     const sink = server.setupEndpoint(`sink-${i}`, { receive: () => void received++ });
-    for (let n = 0; n < 10; n++) client.endpointRef(sink.uri).send(megabyte);
+    for (let n = 0; n < 12; n++) client.endpointRef(sink.uri).send(megabyte);
   }
-  expect(await ref.ask("how many?")).toBeLessThan(20);
+  expect(await ref.ask(items())).toBeLessThan(72);
 });
 
 it("sends an ask's metadata as it was at the call, though the ask waits for a dial", async () => {

@@ -167,9 +167,12 @@ export class Inbox implements Runnable {
 
   #windDown(): void {
     if (this.#state === "draining") {
-      this.#state = "closing";
       this.#slots = 1;
-      this.postHook((context) => this.#endpoint.onStop?.(context));
+      this.postHook((context) => {
+        // Only now, so that the hook is posted again if `abandon` drops it.
+        this.#state = "closing";
+        return this.#endpoint.onStop?.(context);
+      });
       return;
     }
     this.#state = "stopped";

@@ -40,6 +40,7 @@ export class NativeConnection extends Connection {
   readonly #names = new RepeatedPrefix(readName);
   /** The peer's asks that could still be cancelled, by request id. */
   readonly #unanswered = new Map<number, InboxMessage>();
+  #streamsGoFirst = false;
 
   constructor(
     services: RemoteServices,
@@ -200,8 +201,12 @@ export class NativeConnection extends Connection {
   }
 
   override drained(): void {
-    super.drained();
-    this.#values.streams?.drained();
+    const { streams } = this.#values;
+    streams?.drained();
+    // Streams wake by promise, and would always find the socket refilled by a busy Outbox.
+    this.#streamsGoFirst = !this.#streamsGoFirst;
+    if (this.#streamsGoFirst && streams?.open) setImmediate(() => super.drained());
+    else super.drained();
   }
 
   override end(reason: RpcError): Promise<void> {
