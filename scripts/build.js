@@ -4,7 +4,8 @@ import { chmodSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 
 rmSync("dist", { recursive: true, force: true });
-execSync("tsc", { stdio: "inherit" });
+// Tests of single modules in child processes use what this leaves in build/modules.
+execSync("tsc --declarationDir dist", { stdio: "inherit" });
 await build({
   entryPoints: [
     ...["index", "transport", "java", "spark", "otel", "thread-main"].map((name) => `src/${name}.ts`),

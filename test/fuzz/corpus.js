@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
-import { NativeCodec, ShapeTable } from "../../dist/codec/index.js";
-import { ByteWriter } from "../../dist/common/bytes.js";
-import { FrameType } from "../../dist/wire/frames.js";
+import { NativeCodec, ShapeTable } from "../../build/modules/codec/index.js";
+import { ByteWriter } from "../../build/modules/common/bytes.js";
+import { FrameType } from "../../build/modules/wire/frames.js";
 
 /** Every hex string in some JSON files. */
 function recordings(...paths) {

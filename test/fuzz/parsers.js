@@ -1,18 +1,18 @@
 import assert from "node:assert/strict";
-import { ShapeTable } from "../../dist/codec/index.js";
-import { ByteReader } from "../../dist/common/bytes.js";
-import { JavaCodec } from "../../dist/java/index.js";
-import { formatHello, parseHello } from "../../dist/rpc/remote/hello.js";
-import { readEnvelope } from "../../dist/rpc/spark-dialect/envelope.js";
-import { parseFailure } from "../../dist/rpc/spark-dialect/failures.js";
-import { RecordReader, RecordWriter } from "../../dist/security/gcm-records.js";
-import { aesChallenge, aesRespond } from "../../dist/security/key-exchange.js";
-import { decodeAuthMessage, decodeSaslMessage, encodeSaslMessage } from "../../dist/security/messages.js";
-import { saslChallenge, saslRespond } from "../../dist/security/sasl.js";
-import { DRIVER_CLASSES } from "../../dist/spark/driver-messages.js";
-import { MASTER_CLASSES } from "../../dist/spark/master-messages.js";
-import { FrameDecoder } from "../../dist/wire/frame-decoder.js";
-import { readHeader } from "../../dist/wire/frames.js";
+import { ShapeTable } from "../../build/modules/codec/index.js";
+import { ByteReader } from "../../build/modules/common/bytes.js";
+import { JavaCodec } from "../../build/modules/java/index.js";
+import { formatHello, parseHello } from "../../build/modules/rpc/remote/hello.js";
+import { readEnvelope } from "../../build/modules/rpc/spark-dialect/envelope.js";
+import { parseFailure } from "../../build/modules/rpc/spark-dialect/failures.js";
+import { RecordReader, RecordWriter } from "../../build/modules/security/gcm-records.js";
+import { aesChallenge, aesRespond } from "../../build/modules/security/key-exchange.js";
+import { decodeAuthMessage, decodeSaslMessage, encodeSaslMessage } from "../../build/modules/security/messages.js";
+import { saslChallenge, saslRespond } from "../../build/modules/security/sasl.js";
+import { DRIVER_CLASSES } from "../../build/modules/spark/driver-messages.js";
+import { MASTER_CLASSES } from "../../build/modules/spark/master-messages.js";
+import { FrameDecoder } from "../../build/modules/wire/frame-decoder.js";
+import { readHeader } from "../../build/modules/wire/frames.js";
 import * as corpus from "./corpus.js";
 
 // A target has valid `samples`, and a `parse` that returns or throws an RpcError. `share` is its part of a run.
