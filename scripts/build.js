@@ -1,25 +1,48 @@
 // The package is bundled because loading its modules one by one would take longer than a first call does.
 import { execSync } from "node:child_process";
 import { chmodSync, rmSync } from "node:fs";
-import { build } from "esbuild";
+import { build } from "rolldown";
 
-rmSync("dist", { recursive: true, force: true });
+const ENTRIES = ["index", "transport", "java", "spark", "otel", "thread-main"];
+/** These, with all that they import, are what "flintwire" loads at once. They go in one file. */
+const CORE = /src.(rpc.(env|endpoint|validated|calls.is-ref)|java.schema)\.ts$/;
+
+/** Importing a built-in runs all of its lazy getters, and so loads parts of Node that nothing here uses. */
+const plainBuiltins = {
+  name: "plain-builtins",
+  renderChunk: (code) => ({
+    code: code.replace(
+      /^import (\{[^}]*\}) from ("node:[^"]+");/gm,
+      (_, names, id) => `const ${names.replaceAll(" as ", ": ")} = process.getBuiltinModule(${id});`,
+    ),
+    map: null,
+  }),
+};
+
+function bundle(input, output) {
+  return build({
+    input,
+    platform: "node",
+    external: /^[^./]/,
+    plugins: [plainBuiltins],
+    // Not minified: stack traces, and the line that Node prints for an uncaught error, must be readable.
+    output: { sourcemap: true, comments: false, ...output },
+  });
+}
+
+for (const folder of ["dist", "build/modules"]) rmSync(folder, { recursive: true, force: true });
 // Tests of single modules in child processes use what this leaves in build/modules.
 execSync("tsc --declarationDir dist", { stdio: "inherit" });
-await build({
-  entryPoints: [
-    ...["index", "transport", "java", "spark", "otel", "thread-main"].map((name) => `src/${name}.ts`),
-    "src/cli/main.ts",
-  ],
-  outdir: "dist",
-  chunkNames: "chunk-[hash]",
-  bundle: true,
-  splitting: true,
-  format: "esm",
-  platform: "node",
-  target: "node20.19",
-  packages: "external",
-  sourcemap: true,
-  logLevel: "warning",
+await bundle(Object.fromEntries(ENTRIES.map((name) => [name, `./src/${name}.ts`])), {
+  dir: "dist",
+  chunkFileNames: "[name]-[hash].js",
+  codeSplitting: { groups: [{ name: "core", test: CORE }] },
 });
-chmodSync("dist/cli/main.js", 0o755);
+// The command has its own copy, with only what it uses. As CommonJS it spares Node's ES module loader.
+await bundle("./src/cli/main.ts", {
+  dir: "dist/cli",
+  format: "cjs",
+  entryFileNames: "[name].cjs",
+  chunkFileNames: "[name]-[hash].cjs",
+});
+chmodSync("dist/cli/main.cjs", 0o755);

@@ -9,7 +9,7 @@ import { projectPath } from "../harness/paths.js";
 import { atLeast, type Measure, type Workload } from "../harness/run.js";
 import { SCALA_SOURCE, SPARK_VERSION } from "../harness/spark-pair.js";
 
-const FLINTWIRE = projectPath("dist/cli/main.js");
+const FLINTWIRE = projectPath("dist/cli/main.cjs");
 
 /** spark-submit gives the status only in its log, at a level that it hides by default. */
 const SHOW_STATUS = `

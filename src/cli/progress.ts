@@ -1,3 +1,4 @@
+import { clockMs } from "../common/clock.js";
 import { formatBytes } from "./output.js";
 
 const REDRAW_MS = 100;
@@ -17,13 +18,13 @@ export async function* withProgress(
   terminal: Terminal = process.stderr,
 ): AsyncGenerator<Uint8Array> {
   if (!terminal.isTTY) return yield* chunks;
-  const startedAt = performance.now();
+  const startedAt = clockMs();
   let drawnAt = Number.NEGATIVE_INFINITY;
   let doneBytes = 0;
   try {
     for await (const chunk of chunks) {
       doneBytes += chunk.length;
-      const now = performance.now();
+      const now = clockMs();
       if (now - drawnAt >= REDRAW_MS || doneBytes === totalBytes) {
         drawnAt = now;
         const line = progressLine(doneBytes, totalBytes, now - startedAt);

@@ -2,17 +2,56 @@ import type { ByteReader } from "../common/bytes.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import { toMap, toSet } from "./collections.js";
 import type { ErrorFactory } from "./errors.js";
-import * as Format from "./format.js";
+import {
+  ARRAY16,
+  ARRAY32,
+  BIN8,
+  BIN16,
+  BIN32,
+  ERROR_PARTS,
+  EXT8,
+  EXT16,
+  EXT32,
+  Extension,
+  FALSE,
+  FIXARRAY,
+  FIXEXT1,
+  FIXEXT2,
+  FIXEXT16,
+  FIXMAP,
+  FIXSTR,
+  FLOAT32,
+  FLOAT64,
+  INT8,
+  INT16,
+  INT32,
+  INT64,
+  type Limits,
+  MAP16,
+  MAP32,
+  malformed,
+  NEGATIVE_FIXINT,
+  NIL,
+  STR8,
+  STR16,
+  STR32,
+  Surcharge,
+  Tag,
+  TRUE,
+  tooDeep,
+  tooManyValues,
+  UINT8,
+  UINT16,
+  UINT32,
+  UINT64,
+} from "./format.js";
 import { type Fields, keepSparse, setField, startsWithDigit } from "./objects.js";
 import { readBigInt, readBinary } from "./scalars.js";
 import type { ValueSource } from "./shape.js";
 import type { ShapeTable } from "./shape-table.js";
 import { readShortString, readString, readUtf16 } from "./strings.js";
 
-const { FIXARRAY, FIXEXT1, FIXEXT2, FIXMAP, FIXSTR, NEGATIVE_FIXINT, NIL } = Format;
-const { Extension, Surcharge, Tag, malformed } = Format;
-
-export interface DecoderSettings extends Format.Limits {
+export interface DecoderSettings extends Limits {
   readonly errors: ErrorFactory;
 }
 
@@ -57,19 +96,19 @@ export class Decoder implements ValueSource {
     if (first < NIL) return readShortString(reader, first - FIXSTR);
     if (first >= NEGATIVE_FIXINT) return first - 0x100;
     switch (first) {
-      case Format.STR8:
+      case STR8:
         return readString(reader, reader.u8());
-      case Format.FLOAT64:
+      case FLOAT64:
         return reader.view.getFloat64(reader.skip(8));
-      case Format.INT32:
+      case INT32:
         return reader.i32();
-      case Format.INT16:
+      case INT16:
         return reader.view.getInt16(reader.skip(2));
-      case Format.UINT8:
+      case UINT8:
         return reader.u8();
-      case Format.TRUE:
+      case TRUE:
         return true;
-      case Format.FALSE:
+      case FALSE:
         return false;
       case NIL:
         return null;
@@ -81,43 +120,43 @@ export class Decoder implements ValueSource {
   /** Kept apart so that `read` stays small enough to optimise well. */
   #readRarer(first: number, depth: number): unknown {
     const reader = this.#reader;
-    if (first >= FIXEXT1 && first <= Format.FIXEXT16) return this.#readExtension(1 << (first - FIXEXT1));
+    if (first >= FIXEXT1 && first <= FIXEXT16) return this.#readExtension(1 << (first - FIXEXT1));
     switch (first) {
-      case Format.STR16:
+      case STR16:
         return readString(reader, reader.u16());
-      case Format.STR32:
+      case STR32:
         return readString(reader, reader.u32());
-      case Format.ARRAY16:
+      case ARRAY16:
         return this.#readArray(reader.u16(), depth);
-      case Format.ARRAY32:
+      case ARRAY32:
         return this.#readArray(reader.u32(), depth);
-      case Format.MAP16:
+      case MAP16:
         return this.#readObject(reader.u16(), depth);
-      case Format.MAP32:
+      case MAP32:
         return this.#readObject(reader.u32(), depth);
-      case Format.BIN8:
+      case BIN8:
         return this.#readBuffer(reader.u8());
-      case Format.BIN16:
+      case BIN16:
         return this.#readBuffer(reader.u16());
-      case Format.BIN32:
+      case BIN32:
         return this.#readBuffer(reader.u32());
-      case Format.EXT8:
+      case EXT8:
         return this.#readExtension(reader.u8());
-      case Format.EXT16:
+      case EXT16:
         return this.#readExtension(reader.u16());
-      case Format.EXT32:
+      case EXT32:
         return this.#readExtension(reader.u32());
-      case Format.INT64:
+      case INT64:
         return reader.i64();
-      case Format.UINT64:
+      case UINT64:
         return BigInt.asUintN(64, reader.i64());
-      case Format.INT8:
+      case INT8:
         return reader.view.getInt8(reader.skip(1));
-      case Format.UINT16:
+      case UINT16:
         return reader.u16();
-      case Format.UINT32:
+      case UINT32:
         return reader.u32();
-      case Format.FLOAT32:
+      case FLOAT32:
         return reader.view.getFloat32(reader.skip(4));
       default:
         throw malformed(`no value starts with 0x${first.toString(16)}`);
@@ -169,7 +208,7 @@ export class Decoder implements ValueSource {
   #readTagged(tag: number, count: number, depth: number): unknown {
     if (tag === Tag.SET) return toSet(this.#readItems(count, depth, Surcharge.COLLECTION));
     if (tag === Tag.MAP && count % 2 === 0) return toMap(this.#readItems(count, depth, Surcharge.COLLECTION));
-    if (tag === Tag.ERROR && count === Format.ERROR_PARTS) {
+    if (tag === Tag.ERROR && count === ERROR_PARTS) {
       return this.#settings.errors.rebuild(this.#readItems(count, depth, Surcharge.ERROR));
     }
     throw malformed(`tag ${tag} cannot head ${count} items`);
@@ -205,7 +244,7 @@ export class Decoder implements ValueSource {
 
   /** Admits a container's claim, before any memory is spent on it. */
   #enter(depth: number, count: number, surcharge: number): void {
-    if (depth >= this.#settings.maxDepth) throw Format.tooDeep(this.#settings);
+    if (depth >= this.#settings.maxDepth) throw tooDeep(this.#settings);
     this.#unclaimedBytes -= count;
     if (this.#unclaimedBytes < 0) throw malformed("it claims more items than it has bytes");
     this.#charge(count + surcharge);
@@ -213,6 +252,6 @@ export class Decoder implements ValueSource {
 
   #charge(values: number): void {
     this.#values += values;
-    if (this.#values > this.#settings.maxValues) throw Format.tooManyValues(this.#settings);
+    if (this.#values > this.#settings.maxValues) throw tooManyValues(this.#settings);
   }
 }

@@ -1,7 +1,23 @@
 import type { ByteWriter } from "../common/bytes.js";
 import { ERROR_PART_NAMES, takeApart } from "./errors.js";
 import { explainFailure, type Step } from "./failure.js";
-import * as Format from "./format.js";
+import {
+  ARRAY16,
+  ERROR_PARTS,
+  Extension,
+  FALSE,
+  FIXARRAY,
+  FIXEXT2,
+  FIXMAP,
+  type Limits,
+  MAP16,
+  NIL,
+  Surcharge,
+  Tag,
+  TRUE,
+  tooDeep,
+  tooManyValues,
+} from "./format.js";
 import type { Fields } from "./objects.js";
 import {
   writeBigInt,
@@ -14,10 +30,9 @@ import {
 import type { ShapeTable } from "./shape-table.js";
 import { writeString } from "./strings.js";
 
-const { ARRAY16, FALSE, FIXARRAY, FIXEXT2, FIXMAP, MAP16, NIL, TRUE, Extension, Surcharge, Tag } = Format;
 const types = process.getBuiltinModule("node:util/types");
 
-export interface EncoderSettings extends Format.Limits {
+export interface EncoderSettings extends Limits {
   readonly minAttachedBytes: number;
   isAttachment(value: object): boolean;
 }
@@ -103,7 +118,7 @@ export class Encoder {
       this.#enter(depth, Surcharge.COLLECTION + value.size);
       this.#writeTagged(Tag.SET, value, [...value], byIndex, depth + 1);
     } else if (value instanceof Error || types.isNativeError(value)) {
-      this.#enter(depth, Surcharge.ERROR + Format.ERROR_PARTS);
+      this.#enter(depth, Surcharge.ERROR + ERROR_PARTS);
       this.#writeTagged(Tag.ERROR, value, takeApart(value), byErrorPart, depth + 1);
     } else if (this.#settings.isAttachment(value)) {
       this.#writeAttachment(value);
@@ -169,13 +184,13 @@ export class Encoder {
   }
 
   #enter(depth: number, values: number): void {
-    if (depth >= this.#settings.maxDepth) throw Format.tooDeep(this.#settings);
+    if (depth >= this.#settings.maxDepth) throw tooDeep(this.#settings);
     this.#charge(values);
   }
 
   #charge(values: number): void {
     this.#values += values;
-    if (this.#values > this.#settings.maxValues) throw Format.tooManyValues(this.#settings);
+    if (this.#values > this.#settings.maxValues) throw tooManyValues(this.#settings);
   }
 
   #leaveTrail(container: object, key: Step["key"]): void {

@@ -1,7 +1,5 @@
 import type { ByteReader, ByteWriter } from "../common/bytes.js";
-import * as Format from "./format.js";
-
-const { BIN8, EXT8, FIXEXT1, FLOAT64, INT16, INT32, INT64, UINT8, Extension, malformed } = Format;
+import { BIN8, EXT8, Extension, FIXEXT1, FLOAT64, INT16, INT32, INT64, malformed, UINT8 } from "./format.js";
 
 /** Every kind of binary data but Buffer. The index is on the wire. */
 const BINARY_KINDS = [

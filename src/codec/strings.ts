@@ -1,9 +1,7 @@
 /// <reference lib="es2024.string" />
 import type { ByteReader, ByteWriter } from "../common/bytes.js";
-import * as Format from "./format.js";
+import { Extension, FIXSTR, malformed, STR8, STR16, STR32 } from "./format.js";
 import { writeExtensionHead } from "./scalars.js";
-
-const { FIXSTR, STR8, STR16, STR32, Extension, malformed } = Format;
 
 /** Up to this length a loop is quicker than a call into Node. It is also the most that a fixstr holds. */
 const SHORT = 31;

@@ -12,6 +12,7 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
+import { clockMs } from "../common/clock.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import { checkOptions, rules } from "../common/options.js";
 import { printable } from "../common/text.js";
@@ -51,7 +52,7 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
     const method = methodOf(call);
     const attributes: Attributes = { "rpc.system.name": SCOPE, "rpc.method": method };
     const span = tracer.startSpan(method, { kind, attributes: { ...attributes, ...peerOf(call) } }, parent);
-    const startedAt = performance.now();
+    const startedAt = clockMs();
     try {
       return await context.with(trace.setSpan(parent, span), proceed);
     } catch (error) {
@@ -64,7 +65,7 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
       throw error;
     } finally {
       span.end();
-      histogram.record((performance.now() - startedAt) / 1000, attributes);
+      histogram.record((clockMs() - startedAt) / 1000, attributes);
     }
   }
 

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { parseEndpointUri, type RpcAddress } from "../common/address.js";
+import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import type { AskOptions, Ref } from "../common/ref.js";
@@ -43,7 +44,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   readonly #network: Network;
   readonly #files: ServedFiles;
   readonly #stopping = new AbortController();
-  readonly #startedAt = performance.now();
+  readonly #startedAt = clockMs();
   readonly #done = new Waiters();
   /** Resolves when a shutdown is complete. */
   readonly closed: Promise<void> = this.#done.wait();
@@ -66,7 +67,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   static create(options: RpcEnvOptions & { readonly port: number }): Promise<RpcEnv<RpcAddress>>;
   static create(options?: RpcEnvOptions): Promise<RpcEnv>;
   static async create(options: RpcEnvOptions = {}): Promise<RpcEnv> {
-    const env = new RpcEnv(resolveSettings(options));
+    const env = new RpcEnv(await resolveSettings(options));
     try {
       await env.#start();
     } catch (error) {
@@ -132,7 +133,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   stats(): EnvStats {
     const endpoints = this.#dispatcher.all().filter(({ name }) => !RESERVED_NAMES.includes(name));
     return {
-      uptimeMs: performance.now() - this.#startedAt,
+      uptimeMs: clockMs() - this.#startedAt,
       deadLetters: this.#services.events.deadLetters,
       endpoints: endpoints.map(endpointStats),
       peers: peerStats(this.#network),
@@ -162,6 +163,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
 
   async #start(): Promise<void> {
     const { settings, events } = this.#services;
+    if (settings.classes) await this.#network.loadJava();
     if (settings.port !== undefined) {
       const bound = await this.#network.listen(settings.port, this.#files);
       this.#local.peer.address = advertisedAddress(settings, bound, events);

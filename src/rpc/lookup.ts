@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import type { AskOptions } from "../common/ref.js";
 import { printable } from "../common/text.js";
@@ -16,7 +17,7 @@ export async function lookUp(ref: EndpointRef, options: AskOptions, stopping: Ab
   const { settings } = ref.route.services;
   const verifier = new EndpointRef(ref.route, VERIFIER_NAME, ref.address);
   let timeoutMs = options.timeoutMs ?? settings.lookupTimeoutMs;
-  const dueAt = performance.now() + timeoutMs;
+  const dueAt = clockMs() + timeoutMs;
   for (let failures = 0; ; failures++) {
     let failure = new RpcError("ENDPOINT_NOT_FOUND", `There is no endpoint at ${printable(ref.uri)}`);
     try {
@@ -29,11 +30,9 @@ export async function lookUp(ref: EndpointRef, options: AskOptions, stopping: Ab
     if (!options.waitForPeer || stopping.aborted) throw failure;
     const signal = options.signal ? AbortSignal.any([stopping, options.signal]) : stopping;
     // An abort ends the pause, and the next ask reports it.
-    await sleep(Math.min(delayMs, Math.max(0, dueAt - performance.now())), undefined, { signal }).catch(
-      () => {},
-    );
+    await sleep(Math.min(delayMs, Math.max(0, dueAt - clockMs())), undefined, { signal }).catch(() => {});
     if (stopping.aborted) throw stopping.reason;
-    timeoutMs = dueAt - performance.now();
+    timeoutMs = dueAt - clockMs();
     if (timeoutMs < 1) throw failure;
   }
 }

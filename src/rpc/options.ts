@@ -3,7 +3,7 @@ import { concealing } from "../common/concealing.js";
 import { RpcError } from "../common/errors.js";
 import { checkOptions, type Rule, rules } from "../common/options.js";
 import type { CaseClass, ScalaLine } from "../java/index.js";
-import { type AuthOptions, sharedSecret } from "../security/index.js";
+import type { AuthOptions } from "../security/index.js";
 import type { TransportOptions } from "../transport/options.js";
 import type { Interceptor } from "./calls/interceptors.js";
 import type { DeadLetter, Logger } from "./events.js";
@@ -177,7 +177,7 @@ const SETUP: { readonly [K in keyof Setup]: Rule } = {
 
 const LISTENING_ONLY = ["host", "advertisedHost", "advertisedPort"] as const;
 
-export function resolveSettings(options: RpcEnvOptions): Settings {
+export async function resolveSettings(options: RpcEnvOptions): Promise<Settings> {
   const entries = Object.entries(LIMITS) as [keyof Limits, readonly [number, Rule]][];
   const limitRules = Object.fromEntries(entries.map(([name, [, rule]]) => [name, rule]));
   checkOptions("RpcEnv.create", options, { ...SETUP, ...limitRules });
@@ -201,7 +201,7 @@ export function resolveSettings(options: RpcEnvOptions): Settings {
     maxFrameBytes: limits.maxMessageBytes + FRAME_SLACK_BYTES,
     maxUnsentBytes: Math.max(limits.maxOutboxBytes, 64 * MiB) + 2 * limits.maxMessageBytes,
     maxConnections: limits.maxConnections,
-    auth: auth && sharedSecret(auth),
+    auth: auth && (await import("../security/index.js")).sharedSecret(auth),
     tls: tls && concealing({ ...tls }),
     lookup: options.lookup,
     allowUnauthenticated: options.allowUnauthenticated,

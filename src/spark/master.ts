@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { RpcAddress } from "../common/address.js";
+import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import type { AskOptions, Ref } from "../common/ref.js";
@@ -170,13 +171,13 @@ export class MasterClient {
     intervalMs: number,
     maxOutageMs: number,
   ): Promise<DriverStatus | undefined> {
-    const giveUpAt = performance.now() + maxOutageMs;
+    const giveUpAt = clockMs() + maxOutageMs;
     for (;;) {
       try {
         return await this.status(driverId, ask);
       } catch (error) {
         // A Master that is going down or coming up can fail in any way, a cut handshake included.
-        if (this.#isClosed || ask.signal?.aborted || performance.now() >= giveUpAt) throw error;
+        if (this.#isClosed || ask.signal?.aborted || clockMs() >= giveUpAt) throw error;
       }
       await pause(intervalMs, ask.signal);
     }

@@ -44,6 +44,7 @@ export class FrameWriter {
   #writesInFlight = 0;
   #flushIsScheduled = false;
   #isHeld = false;
+  #followsRead = false;
   #wantsDrain = false;
   /** Exists only while a body is being sent. */
   #waiting: Queue<Waiting> | undefined;
@@ -115,6 +116,7 @@ export class FrameWriter {
   /** Promises a call of `flush` in this turn, so that none need be scheduled. */
   hold(): void {
     this.#isHeld = true;
+    this.#followsRead = true;
   }
 
   flush(): void {
@@ -181,11 +183,16 @@ export class FrameWriter {
 
   #scheduleFlush(): void {
     this.#flushIsScheduled = true;
-    setImmediate(() => {
-      this.#flushIsScheduled = false;
-      this.#flushIfSocketIsFree();
-    });
+    // What a read sets off is over once its promises have run, so that need not wait for the turn to end.
+    if (this.#followsRead) process.nextTick(this.#scheduledFlush);
+    else setImmediate(this.#scheduledFlush);
+    this.#followsRead = false;
   }
+
+  readonly #scheduledFlush = (): void => {
+    this.#flushIsScheduled = false;
+    this.#flushIfSocketIsFree();
+  };
 
   /** Behind a busy socket the slab goes on filling, or each small frame would hold a slab of its own. */
   #flushIfSocketIsFree(): void {

@@ -1,13 +1,17 @@
 import assert from "node:assert/strict";
 import { ShapeTable } from "../../build/modules/codec/index.js";
 import { ByteReader } from "../../build/modules/common/bytes.js";
-import { JavaCodec } from "../../build/modules/java/index.js";
+import { JavaCodec } from "../../build/modules/java/codec.js";
 import { formatHello, parseHello } from "../../build/modules/rpc/remote/hello.js";
 import { readEnvelope } from "../../build/modules/rpc/spark-dialect/envelope.js";
 import { parseFailure } from "../../build/modules/rpc/spark-dialect/failures.js";
 import { RecordReader, RecordWriter } from "../../build/modules/security/gcm-records.js";
 import { aesChallenge, aesRespond } from "../../build/modules/security/key-exchange.js";
-import { decodeAuthMessage, decodeSaslMessage, encodeSaslMessage } from "../../build/modules/security/messages.js";
+import {
+  decodeAuthMessage,
+  decodeSaslMessage,
+  encodeSaslMessage,
+} from "../../build/modules/security/messages.js";
 import { saslChallenge, saslRespond } from "../../build/modules/security/sasl.js";
 import { DRIVER_CLASSES } from "../../build/modules/spark/driver-messages.js";
 import { MASTER_CLASSES } from "../../build/modules/spark/master-messages.js";

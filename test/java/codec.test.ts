@@ -2,10 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { ByteReader, ByteWriter } from "../../src/common/bytes.js";
 import { RemoteError, RpcError } from "../../src/common/errors.js";
+import { JavaCodec } from "../../src/java/codec.js";
 import {
   CheckExistence,
   caseClass,
-  JavaCodec,
   JvmFailure,
   jvm,
   readUtf,

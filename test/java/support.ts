@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { ByteReader, ByteWriter } from "../../src/common/bytes.js";
-import { caseClass, JavaCodec, jvm } from "../../src/java/index.js";
+import { JavaCodec } from "../../src/java/codec.js";
+import { caseClass, jvm } from "../../src/java/index.js";
 
 export const LINES = ["2.12", "2.13"] as const;
 

@@ -19,8 +19,8 @@ function rowsWith(key) {
   });
 }
 
-it("docs/guarantees.md has one row for each limit, with its default", () => {
-  const defaults = resolveSettings({});
+it("docs/guarantees.md has one row for each limit, with its default", async () => {
+  const defaults = await resolveSettings({});
   const numberIn = (text) => {
     const [amount, unit] = text.replaceAll(",", "").split(" ");
     return defaults[text] ?? Number(amount) * ({ KiB: 2 ** 10, MiB: 2 ** 20 }[unit] ?? 1);

@@ -90,14 +90,14 @@ it("asks that time out in a stuck outbox give their room back", async () => {
   }
 });
 
-it("a peer that claims a vast window and confirms nothing gets no more than 2,048 messages", async () => {
+it("a peer that claims a vast window and confirms nothing gets no more than 16,384 messages", async () => {
   const mock = await rawNativeServer({ window: { messages: 2 ** 50, bytes: 2 ** 50 } });
   const client = await createEnv();
   const ref = client.endpointRef(uriOf("it", mock));
   ref.send("dials");
   await until(() => peerOf(client).dialect === "native");
-  for (const n of range(2999)) ref.send(n);
-  expect(peerOf(client).queued).toBe(3000 - 2048);
+  for (const n of range(19_999)) ref.send(n);
+  expect(peerOf(client).queued).toBe(20_000 - 16_384);
 });
 
 it("a peer that keeps breaking does not let the outbox grow past its limit", async () => {

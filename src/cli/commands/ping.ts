@@ -1,4 +1,5 @@
 import { formatAddress, parseEndpointUri } from "../../common/address.js";
+import { clockMs } from "../../common/clock.js";
 import { RpcError } from "../../common/errors.js";
 import type { CommonFlags } from "../conf.js";
 import { fields, print, printJson } from "../output.js";
@@ -33,9 +34,9 @@ export async function ping(target: string, flags: CommonFlags, signal: AbortSign
     });
     let bestMs = Number.POSITIVE_INFINITY;
     for (let i = 0; i < ROUND_TRIPS; i++) {
-      const startedAt = performance.now();
+      const startedAt = clockMs();
       await env.setupEndpointRef(uri, { signal });
-      bestMs = Math.min(bestMs, performance.now() - startedAt);
+      bestMs = Math.min(bestMs, clockMs() - startedAt);
     }
     const { dialect, scala } = env.stats().peers[0] ?? {};
     const roundTripMs = Number(bestMs.toFixed(3));

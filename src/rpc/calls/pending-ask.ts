@@ -1,4 +1,5 @@
 import type { ByteReader } from "../../common/bytes.js";
+import { clockMs } from "../../common/clock.js";
 import { type Delivery, RpcError, type RpcErrorCode, withDelivery } from "../../common/errors.js";
 import type { AskOptions, Metadata } from "../../common/ref.js";
 import { printable } from "../../common/text.js";
@@ -30,7 +31,7 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   metadata: Metadata | undefined;
   readonly waitForPeer: boolean;
   readonly timeoutMs: number;
-  readonly startedAt = performance.now();
+  readonly startedAt = clockMs();
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   bucket: Bucket | undefined = undefined;

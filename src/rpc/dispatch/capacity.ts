@@ -6,7 +6,9 @@ export interface Load {
   readonly bytes: number;
 }
 
-export const LARGEST_WINDOW: Load = { messages: 2048, bytes: 4 * 1024 * 1024 };
+export const LARGEST_WINDOW: Load = { messages: 16_384, bytes: 4 * 1024 * 1024 };
+/** Whatever waits in an inbox delays everyone else's calls, so senders are slowed early. */
+const LARGEST_CROWD: Load = { messages: 4096, bytes: 8 * 1024 * 1024 };
 
 /** The levels of an inbox, from the lowest up. */
 export interface Capacity {
@@ -29,7 +31,7 @@ export function inboxCapacity(limits: Limits): Capacity {
   const window = level((unit) => Math.min(Math.floor(full[unit] / 4), LARGEST_WINDOW[unit]));
   return {
     window,
-    crowded: level((unit) => Math.min(full[unit] - window[unit], 2 * window[unit])),
+    crowded: level((unit) => Math.min(full[unit] - window[unit], 2 * window[unit], LARGEST_CROWD[unit])),
     full,
     overflowing: level((unit) => 2 * full[unit]),
   };

@@ -1,3 +1,4 @@
+import { clockMs } from "../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import { quote } from "../../common/text.js";
 import { Waiters } from "../../common/waiting.js";
@@ -94,9 +95,9 @@ export class Inbox implements Runnable {
 
   /** A message from a socket runs at once if nothing is ahead of it. A local one never does. */
   post(message: InboxMessage): void {
-    const now = performance.now();
-    const isNext = message.body !== undefined && this.#hasFreeSlot && this.backlog.isEmpty;
-    if (isNext && !message.source.isCongested && this.#services.loop.admitsNow(now)) {
+    const now = clockMs();
+    const isAdmitted = message.body !== undefined && this.#services.loop.admitsArrival(now);
+    if (isAdmitted && this.#hasFreeSlot && this.backlog.isEmpty && !message.source.isCongested) {
       this.#run(message, now);
       return;
     }
@@ -180,7 +181,7 @@ export class Inbox implements Runnable {
   }
 
   #runQueued(message: InboxMessage): void {
-    const now = performance.now();
+    const now = clockMs();
     const waitedMs = now - message.queuedAt;
     this.totals.waitMs += waitedMs;
     if (message.abortReason) {
@@ -294,7 +295,7 @@ export class Inbox implements Runnable {
   #ended(message: InboxMessage, startedAt: number): void {
     if (this.#unfinished.size > 0) this.#unfinished.delete(message);
     message.finish();
-    const durationMs = performance.now() - startedAt;
+    const durationMs = clockMs() - startedAt;
     this.totals.runMs += durationMs;
     const { settings, events } = this.#services;
     if (durationMs > settings.slowHandlerMs) events.slowHandler(this.ref.name, durationMs);

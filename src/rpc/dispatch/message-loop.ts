@@ -1,7 +1,14 @@
+import { clockMs } from "../../common/clock.js";
 import { Queue } from "../../common/queue.js";
 
 /** How long handlers may keep the event loop before I/O and timers get a turn. */
-const SLICE_MS = 2;
+const SLICE_MS = 1;
+/**
+ * Each message from a socket lengthens the slice by about what putting it in a queue would cost.
+ * Handlers that are quicker than that then keep up with the socket, and never need the queue.
+ */
+const ARRIVAL_MS = 0.004;
+const MOST_SAVED_MS = 3;
 
 export interface Runnable {
   /** Belongs to the loop. */
@@ -13,21 +20,22 @@ export interface Runnable {
 /** Gives ready inboxes one message each, in turn, and yields to the event loop after every slice. */
 export class MessageLoop {
   readonly #ready = new Queue<Runnable>();
-  /** When this turn's slice ends, or 0 if it has not begun. */
   #sliceEnd = 0;
+  /** The event loop has not turned since the slice began. */
+  #awaitsTurn = false;
   #isRunning = false;
   #isWaking = false;
 
-  /** Whether a message that has just arrived may skip the queue, and be read straight off the socket. */
-  admitsNow(now: number): boolean {
+  /** Call for each message from a socket. Says whether it may skip the queue, and be read in place. */
+  admitsArrival(now: number): boolean {
+    if (this.#awaitsTurn) this.#sliceEnd = Math.min(this.#sliceEnd + ARRIVAL_MS, now + MOST_SAVED_MS);
     return this.#ready.length === 0 && !this.#isRunning && this.#hasTime(now);
   }
 
   /** Never runs it within the caller's stack. */
   schedule(inbox: Runnable): void {
-    if (inbox.isScheduled) return;
+    if (!inbox.isScheduled) this.#ready.push(inbox);
     inbox.isScheduled = true;
-    this.#ready.push(inbox);
     if (this.#isRunning || this.#isWaking) return;
     this.#isWaking = true;
     void Promise.resolve().then(this.#wake);
@@ -37,7 +45,7 @@ export class MessageLoop {
     this.#isWaking = false;
     this.#isRunning = true;
     try {
-      while (this.#ready.length > 0 && this.#hasTime(performance.now())) {
+      while (this.#ready.length > 0 && this.#hasTime(clockMs())) {
         const inbox = this.#ready.shift() as Runnable;
         inbox.isScheduled = false;
         inbox.runNext();
@@ -47,16 +55,22 @@ export class MessageLoop {
     }
   };
 
-  /** Wall time, so that what async handlers do between their awaits counts too. */
+  /**
+   * Wall time, so that what async handlers do between their awaits counts too. A slice may span turns,
+   * which spares a light load an immediate in each.
+   */
   #hasTime(now: number): boolean {
-    if (this.#sliceEnd !== 0) return now < this.#sliceEnd;
+    if (now < this.#sliceEnd) return true;
+    if (this.#awaitsTurn) return false;
     this.#sliceEnd = now + SLICE_MS;
-    setImmediate(this.#nextTurn);
+    this.#awaitsTurn = true;
+    setImmediate(this.#turned);
     return true;
   }
 
-  readonly #nextTurn = (): void => {
-    this.#sliceEnd = 0;
+  readonly #turned = (): void => {
+    this.#awaitsTurn = false;
+    this.#sliceEnd = Math.min(this.#sliceEnd, clockMs() + SLICE_MS);
     if (this.#ready.length > 0) this.#wake();
   };
 }

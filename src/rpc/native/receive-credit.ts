@@ -27,7 +27,7 @@ interface Account {
 export class ReceiveCredit {
   readonly #client: TransportClient;
   readonly #window: Load;
-  readonly #halfWindow: Load;
+  readonly #quarterWindow: Load;
   readonly #accounts = new Map<string, Account>();
   #newAccounts = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -36,7 +36,7 @@ export class ReceiveCredit {
   constructor(client: TransportClient, window: Load) {
     this.#client = client;
     this.#window = window;
-    this.#halfWindow = { messages: window.messages / 2, bytes: window.bytes / 2 };
+    this.#quarterWindow = { messages: window.messages / 4, bytes: window.bytes / 4 };
   }
 
   /** Call as a message arrives. Throws if the peer had no credit for it. */
@@ -52,7 +52,7 @@ export class ReceiveCredit {
   admitted(account: Account, backlog: Backlog | undefined, { source, wantsReply }: InboxMessage): void {
     if (account.isWithheld) return;
     if (backlog?.holdsBack(source)) this.#withhold(account, backlog, source);
-    else if (reaches(account, this.#halfWindow)) this.#pay([account]);
+    else if (reaches(account, this.#quarterWindow)) this.#pay([account]);
     else this.#payWithin(wantsReply ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 

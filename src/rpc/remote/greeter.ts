@@ -1,10 +1,10 @@
 import { formatAddress, isLoopback, type RpcAddress } from "../../common/address.js";
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
 import { RpcError } from "../../common/errors.js";
-import type { ScalaLine } from "../../java/index.js";
+import { readStringStream, type ScalaLine, writeStringStream } from "../../java/index.js";
 import { endpointNotFound } from "../dispatch/dispatcher.js";
 import { NativeConnection } from "../native/connection.js";
-import { bareAsk, NO_REFS } from "../spark-dialect/bare-ask.js";
+import { bareAsk } from "../spark-dialect/bare-ask.js";
 import { SparkConnection } from "../spark-dialect/connection.js";
 import { readEnvelope } from "../spark-dialect/envelope.js";
 import { authenticationRequired, formatRefusal, wantsAuthentication } from "../spark-dialect/failures.js";
@@ -40,12 +40,12 @@ export class Greeter {
 
   /** Opens a socket that we dialled, and attaches it to its Outbox. */
   async greet(channel: Channel, outbox: Outbox, address: RpcAddress): Promise<void> {
-    const { settings, peers } = this.#services;
+    const { settings, peers, java } = this.#services;
     const { client } = channel;
     const content = settings.dialect === "spark" ? PROBE : this.#hello(outbox);
     // The answer is taken in at once, because native frames may follow it in the same read.
-    const onReply = (reply: unknown): void => {
-      const hello = parseHello(reply);
+    const onReply = (body: ByteReader): void => {
+      const hello = readHello(body);
       if (!hello) throw new RpcError("PROTOCOL_ERROR", `${formatAddress(address)} is not an RpcEnv`);
       const advertised = reachable(hello.address, channel);
       const peer = peers.answered(outbox, { instance: hello.instance, address: advertised });
@@ -55,11 +55,16 @@ export class Greeter {
       });
       this.#open(channel, connection, outbox);
     };
-    const answer = await bareAsk(this.#services, client, { name: HELLO_ENDPOINT, address }, content, {
+    const answer = await bareAsk(
+      this.#services,
+      client,
+      { name: HELLO_ENDPOINT, address },
+      (writer) => writeStringStream(writer, content),
       onReply,
-    });
+    );
     if (answer.failure === undefined) return;
     if (wantsAuthentication(answer.failure)) throw authenticationRequired(address);
+    await java.load();
     const scala: ScalaLine =
       settings.scala ?? (await confirmScalaLine(this.#services, client, address, answer.failure));
     if (!client.isOpen) throw new RpcError("CONNECTION_CLOSED", "The connection closed during its handshake");
@@ -69,7 +74,7 @@ export class Greeter {
 
   /** Opens a socket that we accepted. Returns whether its first frame is still to be handled. */
   welcome(channel: Channel, body: ByteReader, ask?: RequestId): boolean {
-    const { settings, peers, java } = this.#services;
+    const { settings, peers } = this.#services;
     const start = body.position;
     const envelope = ifPossible(() => readEnvelope(body));
     if (!envelope) {
@@ -78,7 +83,7 @@ export class Greeter {
     }
     const mayBeHello = envelope.name === HELLO_ENDPOINT && body.remaining <= MAX_HELLO_BYTES;
     if (ask && mayBeHello && settings.dialect !== "spark") {
-      const hello = parseHello(ifPossible(() => java.decode(body, { ...NO_REFS })));
+      const hello = readHello(body);
       if (hello) {
         this.#answer(channel, { ...hello, address: reachable(hello.address, channel) }, ask);
         return false;
@@ -93,7 +98,7 @@ export class Greeter {
   }
 
   #answer(channel: Channel, hello: Hello, ask: RequestId): void {
-    const { peers, java } = this.#services;
+    const { peers } = this.#services;
     const peer = peers.called(hello);
     const replaced = new RpcError("CONNECTION_CLOSED", `Peer ${peer.id} has dialled again`);
     // Anything still unread on an older socket would overtake what comes on the new one.
@@ -103,7 +108,7 @@ export class Greeter {
       other.client.close(replaced);
     }
     const writer = new ByteWriter(MAX_HELLO_BYTES);
-    java.encode(writer, this.#hello(undefined), { ...NO_REFS });
+    writeStringStream(writer, this.#hello(undefined));
     channel.client.writeResponse(ask.high, ask.low, writer);
     const { outbox } = peer.state;
     const connection = new NativeConnection(this.#services, channel.client, peer, outbox, hello);
@@ -155,4 +160,8 @@ function turnAway({ client }: Channel, firstByte: number | undefined, ask: Reque
 /** A loopback address on another machine would lead to this one, so such a peer counts as having none. */
 function reachable(address: RpcAddress | undefined, { client }: Channel): RpcAddress | undefined {
   return address && isLoopback(address.host) && !isLoopback(client.remoteAddress.host) ? undefined : address;
+}
+
+function readHello(body: ByteReader): Hello | undefined {
+  return parseHello(ifPossible(() => readStringStream(body)));
 }

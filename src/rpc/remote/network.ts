@@ -1,15 +1,16 @@
 import { formatAddress, type RpcAddress } from "../../common/address.js";
 import type { ByteReader } from "../../common/bytes.js";
+import { clockMs } from "../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import { setDeadline, Waiters } from "../../common/waiting.js";
-import { JavaCodec } from "../../java/index.js";
 import type { TransportClient } from "../../transport/client.js";
 import { TransportClientFactory } from "../../transport/client-factory.js";
-import { TransportServer } from "../../transport/server.js";
+import type { TransportServer } from "../../transport/server.js";
 import type { StreamManager } from "../../transport/stream-manager.js";
 import type { CallServices } from "../calls/endpoint-ref.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
 import type { LocalRoute } from "../dispatch/local-route.js";
+import { LazyJava } from "../spark-dialect/lazy-java.js";
 import { Channel, type ChannelOwner, type RequestId } from "./channel.js";
 import { Greeter, refuseEarlyProbe } from "./greeter.js";
 import type { Outbox, OutboxOwner } from "./outbox.js";
@@ -43,8 +44,7 @@ export class Network implements OutboxOwner, ChannelOwner {
 
   constructor(calls: CallServices, dispatcher: Dispatcher, local: LocalRoute) {
     const { settings, keepAlive } = calls;
-    const { classes = [], maxDepth, maxValues } = settings;
-    const java = new JavaCodec({ classes, maxDepth, maxValues });
+    const java = new LazyJava(settings);
     const services = { ...calls, dispatcher, local, java, payloads: new Payloads(settings) } as {
       -readonly [K in keyof RemoteServices]: RemoteServices[K];
     };
@@ -62,7 +62,13 @@ export class Network implements OutboxOwner, ChannelOwner {
     this.#factory = new TransportClientFactory({ ...settings.transport, handler: { open } });
   }
 
+  /** Rejects if a declared class is malformed. */
+  loadJava(): Promise<void> {
+    return this.#services.java.load();
+  }
+
   async listen(port: number, streamManager: StreamManager): Promise<RpcAddress> {
+    const [{ TransportServer }] = await Promise.all([import("../../transport/server.js"), this.loadJava()]);
     const { host, portRetries, transport, connectTimeoutMs } = this.#services.settings;
     const open = (client: TransportClient): Channel => {
       const channel = this.#open(client);
@@ -90,13 +96,13 @@ export class Network implements OutboxOwner, ChannelOwner {
     const { connectTimeoutMs } = this.#services.settings;
     const failed = (why: string, cause?: unknown): RpcError =>
       new RpcError("CONNECT_FAILED", `Cannot connect to ${formatAddress(address)}: ${why}`, { cause });
-    const dueAt = performance.now() + connectTimeoutMs;
+    const dueAt = clockMs() + connectTimeoutMs;
     let client: TransportClient | undefined;
     try {
       client = await this.#factory.createUnmanagedClient(address);
       const channel = this.#channels.get(client);
       if (!channel) throw failed("it closed the connection");
-      channel.cancelDeadline = setDeadline(dueAt - performance.now(), () =>
+      channel.cancelDeadline = setDeadline(dueAt - clockMs(), () =>
         channel.client.close(failed(`no answer to the hello within connectTimeoutMs (${connectTimeoutMs})`)),
       );
       await this.#greeter.greet(channel, outbox, address);

@@ -1,5 +1,6 @@
 import { ShapeTable } from "../../codec/index.js";
 import type { RpcAddress } from "../../common/address.js";
+import { clockMs } from "../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import { quote } from "../../common/text.js";
@@ -249,7 +250,7 @@ export class Outbox implements Route {
   #write(connection: Connection, message: OutboxMessage): void {
     const { ask, target, snapshot, metadata } = message;
     if (ask?.settled) return;
-    const leftMs = ask ? ask.startedAt + ask.timeoutMs - performance.now() : Infinity;
+    const leftMs = ask ? ask.startedAt + ask.timeoutMs - clockMs() : Infinity;
     try {
       if (!ask) connection.writeSend(target, snapshot, metadata);
       else if (leftMs > 0) connection.writeAsk(ask, snapshot, leftMs);

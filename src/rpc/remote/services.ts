@@ -1,7 +1,7 @@
-import type { JavaCodec } from "../../java/index.js";
 import type { CallServices } from "../calls/endpoint-ref.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
 import type { LocalRoute } from "../dispatch/local-route.js";
+import type { LazyJava } from "../spark-dialect/lazy-java.js";
 import type { Payloads } from "./payloads.js";
 import type { Peers } from "./peers.js";
 
@@ -11,5 +11,5 @@ export interface RemoteServices extends CallServices {
   readonly local: LocalRoute;
   readonly peers: Peers;
   readonly payloads: Payloads;
-  readonly java: JavaCodec;
+  readonly java: LazyJava;
 }

@@ -9,6 +9,7 @@ import {
   type JvmPeer,
   type ScalaLine,
   ScalaLineNeeded,
+  writeStringStream,
 } from "../../java/index.js";
 import type { TransportClient } from "../../transport/client.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
@@ -82,7 +83,7 @@ export class SparkConnection extends Connection implements JvmPeer {
 
   readReply(ask: PendingAsk, body: ByteReader): void {
     try {
-      const reply = this.services.java.decode(body, this);
+      const reply = this.services.java.codec.decode(body, this);
       if (reply instanceof JvmFailure) ask.reject(asHandlerError(reply.error));
       else ask.resolve(reply);
     } catch (error) {
@@ -126,7 +127,7 @@ export class SparkConnection extends Connection implements JvmPeer {
 
   read(message: InboxMessage): void {
     const body = message.takeBody();
-    if (body) message.content = this.services.java.decode(body, this);
+    if (body) message.content = this.services.java.codec.decode(body, this);
   }
 
   reply(message: InboxMessage, value: unknown): void {
@@ -185,7 +186,7 @@ export class SparkConnection extends Connection implements JvmPeer {
     writer.range(envelope, 0, envelope.end);
     const value = payloads.restore(message);
     const lookedUp = target.name === VERIFIER_NAME ? nameAskedOf(value) : undefined;
-    java.encode(writer, lookedUp === undefined ? value : new CheckExistence(lookedUp), this);
+    java.codec.encode(writer, lookedUp === undefined ? value : new CheckExistence(lookedUp), this);
   }
 
   readonly #buildEnvelope = (target: EndpointRef): ByteReader => {
@@ -198,7 +199,7 @@ export class SparkConnection extends Connection implements JvmPeer {
     const { java, payloads } = this.services;
     const writer = payloads.borrow();
     try {
-      java.encode(writer, value, this);
+      java.codec.encode(writer, value, this);
       this.client.writeResponse(message.idHigh, message.idLow, writer);
     } finally {
       payloads.giveBack(writer);
@@ -237,7 +238,12 @@ export class SparkConnection extends Connection implements JvmPeer {
   }
 
   #askReservedName(): ReturnType<typeof bareAsk> {
-    return bareAsk(this.services, this.client, { name: HELLO_ENDPOINT, address: this.peer.address }, PROBE);
+    return bareAsk(
+      this.services,
+      this.client,
+      { name: HELLO_ENDPOINT, address: this.peer.address },
+      (writer) => writeStringStream(writer, PROBE),
+    );
   }
 
   #learnScala(): Promise<void> {

@@ -9,6 +9,8 @@ import { parseFailure } from "./failures.js";
 /** The top frame of Spark 3's "Could not find" trace. A wrong guess costs one ERROR in the peer's log. */
 const SPARK_3_REFUSAL = "Dispatcher.scala:178";
 
+const NO_REFS = { toRef: (): undefined => undefined, fromRef: (): undefined => undefined };
+
 /** Finds the line whose CheckExistence the peer can read, starting with the one that its `refusal` hints at. */
 export async function confirmScalaLine(
   services: RemoteServices,
@@ -20,9 +22,9 @@ export async function confirmScalaLine(
   const verifier = { name: VERIFIER_NAME, address };
   let mismatch: unknown;
   for (const scala of lines) {
-    const { failure } = await bareAsk(services, client, verifier, new CheckExistence(VERIFIER_NAME), {
-      scala,
-    });
+    const { failure } = await bareAsk(services, client, verifier, (writer) =>
+      services.java.codec.encode(writer, new CheckExistence(VERIFIER_NAME), { ...NO_REFS, scala }),
+    );
     const error = failure === undefined ? undefined : parseFailure(failure);
     // A client-mode JVM has no verifier, but it reads the message before it finds that out.
     if (!error || error.code === "ENDPOINT_NOT_FOUND") return scala;

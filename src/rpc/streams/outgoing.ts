@@ -1,3 +1,4 @@
+import { clockMs } from "../../common/clock.js";
 import { messageOf, RpcError } from "../../common/errors.js";
 import { nextTurn, setDeadline, Waiters } from "../../common/waiting.js";
 import type { StreamEnd, StreamHost, StreamLink } from "./link.js";
@@ -145,13 +146,13 @@ export class OutgoingStream implements StreamEnd {
   }
 
   #isTurnOver(): boolean {
-    return this.#turnBytes >= TURN_BYTES || performance.now() - this.#turnStart >= TURN_MS;
+    return this.#turnBytes >= TURN_BYTES || clockMs() - this.#turnStart >= TURN_MS;
   }
 
   async #giveWay(): Promise<void> {
     await nextTurn();
     this.#turnBytes = 0;
-    this.#turnStart = performance.now();
+    this.#turnStart = clockMs();
   }
 
   #sendItem(value: unknown): void {

@@ -1,3 +1,4 @@
+import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../../common/errors.js";
 import { Queue } from "../../../common/queue.js";
 import type { Peer } from "../../../common/ref.js";
@@ -5,7 +6,7 @@ import { quote } from "../../../common/text.js";
 import { backoffMs } from "../../../common/waiting.js";
 import type { EndpointContext } from "../../endpoint.js";
 import type { EndpointTraits, HookName } from "../protocol.js";
-import { EndpointThread, type ThreadOwner, type ThreadPlan } from "./endpoint-thread.js";
+import type { EndpointThread, ThreadOwner, ThreadPlan } from "./endpoint-thread.js";
 import { KeptErrors } from "./kept-errors.js";
 import { type HookJob, type MessageJob, Run } from "./run.js";
 
@@ -31,6 +32,7 @@ export class DedicatedMessageLoop implements ThreadOwner {
   readonly #restarts = new Set<NodeJS.Timeout>();
   readonly #waiting = new Queue<Run>();
   #context: EndpointContext | undefined;
+  #newThread: (() => EndpointThread) | undefined;
   #traits: EndpointTraits | undefined;
   /** Why nothing can run, while no thread is up and the last one to try did not get through its start. */
   #outage: RpcError | undefined;
@@ -51,6 +53,9 @@ export class DedicatedMessageLoop implements ThreadOwner {
   }
 
   async start(context: EndpointContext): Promise<void> {
+    // Most programs have no threads, and need not load this.
+    const { EndpointThread } = await import("./endpoint-thread.js");
+    this.#newThread = () => new EndpointThread(this.#plan, this, context);
     this.#context = context;
     const { signal } = context;
     signal.addEventListener("abort", () => {
@@ -107,7 +112,7 @@ export class DedicatedMessageLoop implements ThreadOwner {
   }
 
   ended(thread: EndpointThread, crash: RpcError | undefined): void {
-    const crashes = performance.now() - thread.bornAt < STEADY_MS ? (this.#threads.get(thread) ?? 0) : 0;
+    const crashes = clockMs() - thread.bornAt < STEADY_MS ? (this.#threads.get(thread) ?? 0) : 0;
     this.#threads.delete(thread);
     if (crash) this.#lost(crash, crashes, thread.hasStarted);
     if (this.#isStopping && this.#threads.size === 0) this.#retired();
@@ -116,7 +121,7 @@ export class DedicatedMessageLoop implements ThreadOwner {
   #spawn(crashes: number): void {
     const context = this.#context as EndpointContext;
     try {
-      const thread = new EndpointThread(this.#plan, this, context);
+      const thread = (this.#newThread as () => EndpointThread)();
       this.#threads.set(thread, crashes);
       if (context.signal.aborted) thread.announceStop(context.signal.reason);
     } catch (cause) {

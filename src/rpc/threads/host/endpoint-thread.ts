@@ -1,4 +1,5 @@
 import type { Worker } from "node:worker_threads";
+import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../../common/errors.js";
 import { Queue } from "../../../common/queue.js";
 import type { Peer } from "../../../common/ref.js";
@@ -43,7 +44,7 @@ export interface ThreadOwner {
 export class EndpointThread {
   /** Hooks that wait for this very thread. */
   readonly hooks = new Queue<Run>();
-  readonly bornAt: number = performance.now();
+  readonly bornAt: number = clockMs();
   traits: EndpointTraits | undefined;
   /** Whether its onStart is over. */
   hasStarted = false;
