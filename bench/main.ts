@@ -31,7 +31,7 @@ const contents = Object.entries(SUITES).map(
 const program = new Command("npm run bench --")
   .description("Measures flintwire beside its peers. Needs Linux, taskset, openssl, GNU time and Java 17.")
   .argument("[suite...]", "the suites to run (default: all)")
-  .option("-r, --rounds <count>", "measured runs of each contestant", positive, 5)
+  .option("-r, --rounds <count>", "measured runs of each contestant", positive, 9)
   .option("-s, --seconds <seconds>", "length of a run; a warm-up is twice as long", positive, 0.75)
   .option("--jvm-warmup <seconds>", "how long Spark's JVMs are warmed, once", positive, 15)
   .option("-w, --workloads <names>", "only these workloads, with commas between", list)

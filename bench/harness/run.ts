@@ -35,11 +35,20 @@ export interface Workload {
   targets(rows: readonly Row[]): Target[];
 }
 
+const FINE_STEPS = 5;
+
 /** Makes one run. A measure of fixed work ignores `seconds`. */
 export type Measure = (seconds: number) => Promise<Figures>;
 
 /** Starts a contestant's processes, by its name. */
 export type Entrants = Record<string, () => Promise<Measure>>;
+
+/** For a workload that the settings' own pace does not suit. */
+export interface Pace {
+  readonly rounds?: number;
+  readonly seconds?: number;
+  readonly warmUpSeconds?: number;
+}
 
 /** One invocation of the benchmark: its settings, and the processes that it must end. */
 export class Run {
@@ -79,18 +88,25 @@ export class Run {
   }
 
   /** Warms each entrant, then runs them in turns, so that a change in the machine's mood hits all alike. */
-  async compare(entrants: Entrants, rounds: number = this.settings.rounds): Promise<Row[]> {
+  async compare(entrants: Entrants, pace: Pace = {}): Promise<Row[]> {
+    const { rounds = this.settings.rounds, seconds = this.settings.seconds } = pace;
+    const { warmUpSeconds = this.settings.seconds * 2 } = pace;
     const started: { name: string; measure: Measure; samples: Figures[] }[] = [];
     for (const [name, start] of Object.entries(entrants)) {
       if (this.wants(name)) started.push({ name, measure: await start(), samples: [] });
     }
-    for (const { measure } of started) await measure(this.settings.seconds * 2);
+    for (const { measure } of started) await measure(warmUpSeconds);
     for (let round = 0; round < rounds; round++) {
       for (const { measure, samples } of round % 2 === 0 ? started : started.toReversed()) {
-        samples.push(await measure(this.settings.seconds));
+        samples.push(await measure(seconds));
       }
     }
     return started.map(({ name, samples }) => summarise(name, samples));
+  }
+
+  /** Many short runs. Between near equals, the machine's drift over a longer one would be all that showed. */
+  get finePace(): Pace {
+    return { rounds: this.settings.rounds * FINE_STEPS, seconds: this.settings.seconds / FINE_STEPS };
   }
 
   async endWorkload(): Promise<void> {

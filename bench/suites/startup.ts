@@ -36,7 +36,7 @@ export const startup: Workload[] = [
           flintwire: async () => () => timeToOutput("first-reply", `spark://echo-0@${HOST}:${port}`),
           bare: async () => () => timeToOutput("bare-start"),
         },
-        run.settings.rounds * STARTS_PER_ROUND,
+        { rounds: run.settings.rounds * STARTS_PER_ROUND },
       );
     },
     targets: (rows) => [

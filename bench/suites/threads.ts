@@ -5,6 +5,8 @@ import { figureOf, ratioOf } from "../harness/figures.js";
 import { atLeast, atMost, type Measure, type Workload } from "../harness/run.js";
 
 const BURN_MS = 5;
+/** At a few hundred calls a second, V8 takes this long to optimise the way to a thread. */
+const WARM_UP_SECONDS = 10;
 
 /** The work that takes BURN_MS on this machine, and its result. */
 async function calibrate(): Promise<{ steps: number; expected: number }> {
@@ -31,7 +33,10 @@ export const threads: Workload[] = [
         await client.call("connect", port);
         return (seconds) => client.call("drive", steps, expected, seconds);
       };
-      return run.compare({ "1-thread": () => start(1), "2-threads": () => start(2) });
+      return run.compare(
+        { "1-thread": () => start(1), "2-threads": () => start(2) },
+        { warmUpSeconds: WARM_UP_SECONDS },
+      );
     },
     targets: (rows) => [
       atLeast(1.7, "two threads / one", ratioOf(rows, "2-threads", "1-thread")),
@@ -44,11 +49,14 @@ export const threads: Workload[] = [
     measure(run) {
       const start = (setup: Setup): Promise<Measure> =>
         nodeEcho(run, "flintwire", { kind: "string", inFlight: 256 }, setup);
-      return run.compare({
-        none: () => start({}),
-        idle: () => start({ hooks: "idle" }),
-        interceptor: () => start({ hooks: "interceptor" }),
-      });
+      return run.compare(
+        {
+          none: () => start({}),
+          idle: () => start({ hooks: "idle" }),
+          interceptor: () => start({ hooks: "interceptor" }),
+        },
+        run.finePace,
+      );
     },
     targets: (rows) => [
       atMost(1.03, "CPU per call, idle hooks / none", ratioOf(rows, "idle", "none", "cpuUs")),

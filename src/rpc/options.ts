@@ -57,7 +57,7 @@ export interface Limits {
   readonly maxOutboxBytes: number;
   /** Open streams on one connection, each way. Default: 1,024. */
   readonly maxOpenStreams: number;
-  /** How far a stream's producer may run ahead of its reader. Default: 512 KiB. */
+  /** How far a stream's producer may run ahead of its reader. Default: 256 KiB. */
   readonly streamWindowBytes: number;
   /** Accepted sockets. Default: 10,000. */
   readonly maxConnections: number;
@@ -133,7 +133,7 @@ const LIMITS: { readonly [K in keyof Limits]: readonly [fallback: number, rule: 
   maxOutboxMessages: [1_000_000, rules.limit],
   maxOutboxBytes: [256 * MiB, rules.limit],
   maxOpenStreams: [1024, rules.limit],
-  streamWindowBytes: [512 * KiB, rules.integer(KiB, 1024 * MiB)],
+  streamWindowBytes: [256 * KiB, rules.integer(KiB, 1024 * MiB)],
   maxConnections: [10_000, rules.limit],
 };
 

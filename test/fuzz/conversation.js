@@ -3,7 +3,7 @@ import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { caseClass, detached, jvm, RpcEnv, RpcError } from "flintwire";
+import { caseClass, detached, jvm, RpcEnv, RpcError } from "../../build/modules/index.js";
 import { BODY_OFFSETS, sampleError } from "./corpus.js";
 import { mutate } from "./mutate.js";
 

@@ -1,7 +1,7 @@
 // Usage: node --max-old-space-size=256 fuzzer.js SEED INPUTS FLOOD_SIZES. It prints its figures as JSON.
 import assert from "node:assert/strict";
 import { getHeapStatistics } from "node:v8";
-import { RpcError } from "flintwire";
+import { RpcError } from "../../build/modules/index.js";
 import { Random } from "../chaos/random.js";
 import { blowUps } from "./blow-ups.js";
 import { Listener } from "./conversation.js";
