@@ -1,6 +1,15 @@
 export type { RpcAddress } from "./common/address.js";
 export { type Delivery, RemoteError, RpcError, type RpcErrorCode } from "./common/errors.js";
-export type { AskOptions, Detached, Metadata, Peer, Ref, Remote, SendOptions } from "./common/ref.js";
+export type {
+  Accepts,
+  AskOptions,
+  Detached,
+  Metadata,
+  Peer,
+  Ref,
+  Remote,
+  SendOptions,
+} from "./common/ref.js";
 export { type CaseClass, caseClass, type Field, type Infer, JavaObject, jvm } from "./java/index.js";
 export type { Call, IncomingCall, Interceptor } from "./rpc/calls/interceptors.js";
 export { isRef } from "./rpc/calls/is-ref.js";

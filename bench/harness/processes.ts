@@ -1,9 +1,7 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 
 // Read from outside, so that Node and the JVM are measured alike.
-
-const MICROS_PER_TICK = 10_000;
 
 function statusField(pid: number, name: string): string {
   return new RegExp(`^${name}:\\s*(\\S+)`, "m").exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? "";
@@ -12,11 +10,19 @@ function statusField(pid: number, name: string): string {
 export const residentMiB = (pid: number): number => Number(statusField(pid, "VmRSS")) / 1024;
 export const peakMiB = (pid: number): number => Number(statusField(pid, "VmHWM")) / 1024;
 
-/** User and system time of all threads. */
+/** User and system time of all threads. `stat` has their sum, but only in steps of 10 ms. */
 export function cpuMicros(pid: number): number {
-  const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
-  const [user, system] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14);
-  return (Number(user) + Number(system)) * MICROS_PER_TICK;
+  const tasks = `/proc/${pid}/task`;
+  return readdirSync(tasks).reduce((total, thread) => total + threadNanos(`${tasks}/${thread}`), 0) / 1000;
+}
+
+function threadNanos(folder: string): number {
+  try {
+    return Number.parseInt(readFileSync(`${folder}/schedstat`, "utf8"), 10);
+  } catch {
+    // The thread has just ended.
+    return 0;
+  }
 }
 
 /** Runs `work` with every thread of the processes on one core. */
