@@ -7,15 +7,18 @@ const ALL_PEERS = ["spark", ...NODE_PEERS];
 
 function everyone(scenario: Scenario): (run: Run) => Promise<Row[]> {
   return (run) =>
-    run.compare({
-      flintwire: () => nodeEcho(run, "flintwire", scenario),
-      "flintwire-spark": () => nodeEcho(run, "flintwire", scenario, { env: { dialect: "spark" } }),
-      spark: () => sparkEcho(run, scenario),
-      bare: () => nodeEcho(run, "bare", scenario),
-      grpc: () => nodeEcho(run, "grpc", scenario),
-      moleculer: () => nodeEcho(run, "moleculer", scenario),
-      capnweb: () => nodeEcho(run, "capnweb", scenario),
-    });
+    run.compare(
+      {
+        flintwire: () => nodeEcho(run, "flintwire", scenario),
+        "flintwire-spark": () => nodeEcho(run, "flintwire", scenario, { env: { dialect: "spark" } }),
+        spark: () => sparkEcho(run, scenario),
+        bare: () => nodeEcho(run, "bare", scenario),
+        grpc: () => nodeEcho(run, "grpc", scenario),
+        moleculer: () => nodeEcho(run, "moleculer", scenario),
+        capnweb: () => nodeEcho(run, "capnweb", scenario),
+      },
+      scenario.pinned ? run.finePace : {},
+    );
 }
 
 function overFastest(goal: number, rows: readonly Row[], peers: readonly string[]): Target {

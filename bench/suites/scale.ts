@@ -1,7 +1,7 @@
 import type * as Echo from "../children/echo.js";
 import { nodeEcho } from "../harness/echo.js";
 import { figureOf, ratioOf, summarise } from "../harness/figures.js";
-import { atMost, type Measure, type Run, type Workload } from "../harness/run.js";
+import { atMost, type Entrants, type Measure, type Run, type Workload } from "../harness/run.js";
 
 const CONNECTIONS = 5000;
 /** What counts as a flat cost, for ten times the load. */
@@ -11,11 +11,13 @@ function flatCost(
   name: string,
   title: string,
   start: (run: Run, count: number) => Promise<Measure>,
+  references: (run: Run) => Entrants = () => ({}),
 ): Workload {
   return {
     name,
     title,
-    measure: (run) => run.compare({ 1000: () => start(run, 1000), 10000: () => start(run, 10_000) }),
+    measure: (run) =>
+      run.compare({ 1000: () => start(run, 1000), 10000: () => start(run, 10_000), ...references(run) }),
     targets: (rows) => [
       atMost(FLAT, "CPU per call, 10,000 / 1,000", ratioOf(rows, "10000", "1000", "cpuUs")),
     ],
@@ -42,8 +44,15 @@ export const scale: Workload[] = [
     },
     targets: (rows) => [atMost(32, "resident memory per connection", figureOf(rows, "flintwire"), " KiB")],
   },
-  flatCost("in-flight", "64-byte string, by asks in flight", (run, inFlight) =>
-    nodeEcho(run, "flintwire", { kind: "string", inFlight }),
+  flatCost(
+    "in-flight",
+    "64-byte string, by asks in flight",
+    (run, inFlight) => nodeEcho(run, "flintwire", { kind: "string", inFlight }),
+    // Waiting promises survive each young collection, whoever made them. These rows show that share.
+    (run) => ({
+      "bare-1000": () => nodeEcho(run, "bare", { kind: "string", inFlight: 1000 }),
+      "bare-10000": () => nodeEcho(run, "bare", { kind: "string", inFlight: 10_000 }),
+    }),
   ),
   flatCost("endpoints", "64-byte string, 256 in flight, by endpoints asked in turn", (run, endpoints) =>
     nodeEcho(run, "flintwire", { kind: "string", inFlight: 256 }, { endpoints }),

@@ -38,7 +38,6 @@ export class EndpointRef {
   /** Where others can dial it. This env may know a way there already, under another address. */
   readonly address: RpcAddress | undefined;
   readonly #route: Route;
-  #nativeHeader: ByteReader | undefined;
   #envelope: ByteReader | undefined;
 
   constructor(route: Route, name: string, address: RpcAddress | undefined) {
@@ -90,12 +89,7 @@ export class EndpointRef {
     });
   }
 
-  /** The bytes that open each message to this endpoint, in either dialect, are built once. */
-  nativeHeader(build: (target: EndpointRef) => ByteReader): ByteReader {
-    this.#nativeHeader ??= build(this);
-    return this.#nativeHeader;
-  }
-
+  /** The bytes that open each message to this endpoint in the Spark dialect are built once. */
   envelope(build: (target: EndpointRef) => ByteReader): ByteReader {
     this.#envelope ??= build(this);
     return this.#envelope;

@@ -46,8 +46,9 @@ export class Inbox implements Runnable {
   readonly #endpoint: EndpointDefinition;
   readonly #handleAsk: Handle;
   readonly #handleSend: Handle;
-  readonly #unfinished = new Set<InboxMessage>();
-  readonly #progress = new Waiters();
+  // Both are made on first use. With thousands of endpoints, each object that a message touches is a cache miss.
+  #unfinished: Set<InboxMessage> | undefined;
+  #progress: Waiters | undefined;
   #stopController: AbortController | undefined;
   #state: "open" | "draining" | "closing" | "stopped" = "open";
   #slots = 1;
@@ -76,7 +77,7 @@ export class Inbox implements Runnable {
 
   /** Messages whose handlers have begun and not ended, detached ones included. */
   get unfinished(): number {
-    return this.#unfinished.size;
+    return this.#unfinished?.size ?? 0;
   }
 
   get isIdle(): boolean {
@@ -139,31 +140,32 @@ export class Inbox implements Runnable {
   }
 
   async until(condition: () => boolean): Promise<void> {
+    this.#progress ??= new Waiters();
     while (!condition()) await this.#progress.wait();
   }
 
   /** Gives up on everything. onStop still runs if a handler that is stuck ever ends. */
   abandon(reason: RpcError): { readonly queued: number; readonly running: number } {
-    const left = { queued: this.backlog.messages, running: this.#unfinished.size };
+    const left = { queued: this.backlog.messages, running: this.unfinished };
     this.backlog.clear((message) => message.refuse(reason));
-    for (const message of this.#unfinished) {
+    for (const message of this.#unfinished ?? []) {
       message.abort(reason);
       message.refuse(withDelivery(reason, "unknown"));
     }
-    this.#unfinished.clear();
+    this.#unfinished?.clear();
     void this.stop();
     return left;
   }
 
   /** A detached handler has given up its slot, but still takes memory. */
   get #hasFreeSlot(): boolean {
-    return this.#running < this.#slots && this.#unfinished.size < this.#services.settings.maxRunningHandlers;
+    return this.#running < this.#slots && this.unfinished < this.#services.settings.maxRunningHandlers;
   }
 
   #advance(): void {
     if (this.#hasFreeSlot && this.backlog.hasNext) this.#services.loop.schedule(this);
     else if (this.#state !== "open" && this.isIdle) this.#windDown();
-    this.#progress.wake();
+    this.#progress?.wake();
   }
 
   #windDown(): void {
@@ -177,7 +179,7 @@ export class Inbox implements Runnable {
       return;
     }
     this.#state = "stopped";
-    if (this.#unfinished.size === 0) this.#services.retired(this);
+    if (this.unfinished === 0) this.#services.retired(this);
   }
 
   #runQueued(message: InboxMessage): void {
@@ -229,6 +231,7 @@ export class Inbox implements Runnable {
     outcome: PromiseLike<unknown> | DetachedReply,
     startedAt: number,
   ): void {
+    this.#unfinished ??= new Set();
     this.#unfinished.add(message);
     this.#follow(
       outcome,
@@ -293,7 +296,7 @@ export class Inbox implements Runnable {
   }
 
   #ended(message: InboxMessage, startedAt: number): void {
-    if (this.#unfinished.size > 0) this.#unfinished.delete(message);
+    this.#unfinished?.delete(message);
     message.finish();
     const durationMs = clockMs() - startedAt;
     this.totals.runMs += durationMs;

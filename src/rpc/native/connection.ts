@@ -16,7 +16,6 @@ import type { RemoteServices } from "../remote/services.js";
 import { parseFailure } from "../spark-dialect/failures.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import {
-  buildHeader,
   Kind,
   Outcome,
   protocolError,
@@ -304,9 +303,8 @@ export class NativeConnection extends Connection {
   }
 
   #startMessage(target: EndpointRef): ByteWriter {
-    const header = target.nativeHeader(buildHeader);
-    const writer = this.services.payloads.borrow();
-    writer.range(header, 0, header.end);
+    const writer = this.#start(Kind.message);
+    writeName(writer, target.name);
     return writer;
   }
 

@@ -1,4 +1,4 @@
-import { ByteReader, ByteWriter } from "../../common/bytes.js";
+import type { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { RpcError } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import { MAX_METADATA_ENTRIES, MAX_NAME_BYTES } from "../calls/call-options.js";
@@ -21,6 +21,7 @@ export const Kind = {
 /** The first byte of a response. */
 export const Outcome = { value: 0, thrown: 1, refused: 2 } as const;
 
+const SHORT_NAME = 48;
 const LONGEST_TIMEOUT_MS = 0xffff_ffff;
 
 export function protocolError(problem: string): RpcError {
@@ -28,6 +29,7 @@ export function protocolError(problem: string): RpcError {
 }
 
 export function writeName(writer: ByteWriter, name: string): void {
+  if (writeAsciiName(writer, name)) return;
   const length = Buffer.byteLength(name);
   if (length > MAX_NAME_BYTES)
     throw new RpcError("UNENCODABLE", `An endpoint name is over ${MAX_NAME_BYTES} bytes`);
@@ -42,12 +44,20 @@ export function readName(reader: ByteReader): string {
   return reader.bytes.toString("utf8", reader.skip(length), reader.position);
 }
 
-/** What every message to one endpoint starts with. */
-export function buildHeader({ name }: { readonly name: string }): ByteReader {
-  const writer = new ByteWriter(3 + Buffer.byteLength(name));
-  writer.u8(Kind.message);
-  writeName(writer, name);
-  return new ByteReader(writer.bytes);
+/** Most names are short and ASCII, and a loop copies those sooner than a call into Node. */
+function writeAsciiName(writer: ByteWriter, name: string): boolean {
+  const { length } = name;
+  if (length > SHORT_NAME) return false;
+  writer.reserve(2 + length);
+  const { bytes, view, position } = writer;
+  for (let i = 0; i < length; i++) {
+    const char = name.charCodeAt(i);
+    if (char > 0x7f) return false;
+    bytes[position + 2 + i] = char;
+  }
+  view.setUint16(position, length);
+  writer.position = position + 2 + length;
+  return true;
 }
 
 /** Whole milliseconds, with 0 for no limit. */

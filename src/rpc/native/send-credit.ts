@@ -4,13 +4,14 @@ import { LARGEST_WINDOW, type Load, reaches } from "../dispatch/capacity.js";
 import type { KeepAlive } from "../keep-alive.js";
 import { protocolError, readName } from "./protocol.js";
 
-/** Stands for an ask among the unconfirmed messages. An ask learns its fate from its reply. */
+/** Stands for an ask's content, which is not kept. An ask learns its fate from its reply. */
 export const AN_ASK: unique symbol = Symbol("ask");
 
 class InFlight implements Load {
   messages = 0;
   bytes = 0;
-  readonly contents = new Queue<unknown>();
+  /** The newest of the messages, from the first send on. An endpoint that is only asked never needs it. */
+  contents: Queue<unknown> | undefined = undefined;
 }
 
 /** What has been written to each of a peer's endpoints, and not yet confirmed by credit. */
@@ -47,7 +48,8 @@ export class SendCredit {
     }
     inFlight.messages++;
     inFlight.bytes += bytes;
-    inFlight.contents.push(content);
+    if (content !== AN_ASK) inFlight.contents ??= new Queue();
+    inFlight.contents?.push(content);
     if (content !== AN_ASK && this.#sends++ === 0) this.#keepAlive.hold();
   }
 
@@ -62,7 +64,8 @@ export class SendCredit {
       }
       inFlight.messages -= messages;
       inFlight.bytes -= bytes;
-      for (let i = 0; i < messages; i++) this.#confirm(inFlight.contents.shift());
+      const { contents } = inFlight;
+      while (contents && contents.length > inFlight.messages) this.#confirm(contents.shift());
       if (inFlight.messages === 0) this.#endpoints.delete(endpoint);
     }
   }
@@ -70,7 +73,7 @@ export class SendCredit {
   /** Passes on each send that the peer may never have got. */
   close(unconfirmed: (endpoint: string, content: unknown) => void): void {
     for (const [endpoint, { contents }] of this.#endpoints) {
-      for (const content of contents.takeAll()) {
+      for (const content of contents?.takeAll() ?? []) {
         this.#confirm(content);
         if (content !== AN_ASK) unconfirmed(endpoint, content);
       }
