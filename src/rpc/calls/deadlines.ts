@@ -1,16 +1,17 @@
 export interface Timed {
-  /** These three belong to {@link Deadlines}. */
+  readonly startedAt: number;
+  /** These two belong to {@link Deadlines}. */
   bucket: Bucket | undefined;
-  previous: Timed | undefined;
-  next: Timed | undefined;
+  slot: number;
   expire(): void;
 }
 
-/** Everything that falls due at about the same time, newest first, under one timer. */
+/** Everything that falls due at about the same time, under one timer. */
 export interface Bucket {
   readonly dueAt: number;
   readonly timer: NodeJS.Timeout;
-  first: Timed | undefined;
+  /** In no order. A linked list would be slower for the garbage collector to walk. */
+  readonly items: Timed[];
 }
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -32,19 +33,19 @@ export class Deadlines {
     const dueAt = Math.ceil((now + timeoutMs) / slack) * slack;
     const bucket = this.#newest?.dueAt === dueAt ? this.#newest : this.#switchTo(dueAt, now);
     item.bucket = bucket;
-    item.next = bucket.first;
-    if (bucket.first) bucket.first.previous = item;
-    bucket.first = item;
+    item.slot = bucket.items.push(item) - 1;
   }
 
   remove(item: Timed): void {
-    const { bucket, previous, next } = item;
+    const { bucket, slot } = item;
     if (!bucket) return;
-    if (previous) previous.next = next;
-    else bucket.first = next;
-    if (next) next.previous = previous;
-    item.bucket = item.previous = item.next = undefined;
-    if (!bucket.first && bucket !== this.#newest) this.#drop(bucket);
+    item.bucket = undefined;
+    const last = bucket.items.pop() as Timed;
+    if (last !== item) {
+      bucket.items[slot] = last;
+      last.slot = slot;
+    }
+    if (bucket.items.length === 0 && bucket !== this.#newest) this.#drop(bucket);
   }
 
   close(): void {
@@ -52,12 +53,12 @@ export class Deadlines {
   }
 
   #switchTo(dueAt: number, now: number): Bucket {
-    if (this.#newest && !this.#newest.first) this.#drop(this.#newest);
+    if (this.#newest?.items.length === 0) this.#drop(this.#newest);
     const bucket: Bucket = this.#buckets.get(dueAt) ?? {
       dueAt,
       // Node's timers can be a millisecond early by this clock.
       timer: setTimeout(() => this.#expire(bucket), Math.min(dueAt - now + 1, LONGEST_TIMER_MS)).unref(),
-      first: undefined,
+      items: [],
     };
     this.#buckets.set(dueAt, bucket);
     this.#newest = bucket;
@@ -66,9 +67,7 @@ export class Deadlines {
 
   #expire(bucket: Bucket): void {
     this.#drop(bucket);
-    const due: Timed[] = [];
-    for (let item = bucket.first; item; item = item.next) due.push(item);
-    for (const item of due.reverse()) item.expire();
+    for (const item of bucket.items.toSorted((a, b) => a.startedAt - b.startedAt)) item.expire();
   }
 
   #drop(bucket: Bucket): void {

@@ -35,8 +35,7 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   bucket: Bucket | undefined = undefined;
-  previous: Timed | undefined = undefined;
-  next: Timed | undefined = undefined;
+  slot = 0;
   readonly #services: CallServices;
   readonly #signal: AbortSignal | undefined;
   readonly #resolve: (reply: unknown) => void;
