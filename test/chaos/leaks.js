@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, readlinkSync } from "node:fs";
 
 /** Node lists only the timers that hold a process open, so every one is tracked here. */
 function trackTimers() {
@@ -23,7 +23,17 @@ function trackTimers() {
   return timers;
 }
 
-const countDescriptors = () => (process.platform === "win32" ? 0 : readdirSync("/dev/fd").length);
+/** Some builds of Node open this on their own as they run, and keep it. flintwire never does. */
+function isNodesRandomSource(fd) {
+  try {
+    return readlinkSync(`/dev/fd/${fd}`) === "/dev/urandom";
+  } catch {
+    return false;
+  }
+}
+
+const countDescriptors = () =>
+  process.platform === "win32" ? 0 : readdirSync("/dev/fd").filter((fd) => !isNodesRandomSource(fd)).length;
 const countListeners = () => process.eventNames().reduce((sum, name) => sum + process.listenerCount(name), 0);
 
 /** Returns a function that lists what the process has gained since this call. */
