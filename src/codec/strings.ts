@@ -1,4 +1,3 @@
-/// <reference lib="es2024.string" />
 import type { ByteReader, ByteWriter } from "../common/bytes.js";
 import { Extension, FIXSTR, malformed, STR8, STR16, STR32 } from "./format.js";
 import { writeExtensionHead } from "./scalars.js";

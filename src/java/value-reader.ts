@@ -21,7 +21,6 @@ const VALUES_PER_BYTE = 4;
 const TABLE_COST = 3;
 const ERROR_COST = 32;
 const LONGEST_HOST = 255;
-const LONE_SURROGATE = /\p{Cs}/u;
 const MISMATCH = Symbol("mismatch");
 
 /** Gives a stream's graph its meaning in JavaScript. It makes only data, whatever classes the graph names. */
@@ -178,7 +177,7 @@ export class ValueReader {
     const name = endpoint.string("name");
     this.#budget.spend(TABLE_COST);
     this.#budget.spendOnText(name);
-    if (LONE_SURROGATE.test(name)) return undefined;
+    if (!name.isWellFormed()) return undefined;
     if (endpoint.get("rpcAddress") === null) return this.#peer.toRef({ name, address: undefined });
     const listener = endpoint.object("rpcAddress");
     const host = listener.string("host");

@@ -32,7 +32,7 @@ const chunkStreamIdRule = rules.rule(
 );
 const streamIdRule = rules.rule(
   `well-formed text of at most ${MAX_STREAM_ID_LENGTH} characters`,
-  (value) => typeof value === "string" && value.length <= MAX_STREAM_ID_LENGTH && !/\p{Cs}/u.test(value),
+  (value) => typeof value === "string" && value.length <= MAX_STREAM_ID_LENGTH && value.isWellFormed(),
 );
 
 /** One end of a connection. Both ends have one, and either may send requests. */

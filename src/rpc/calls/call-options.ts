@@ -9,7 +9,7 @@ export const endpointName = rules.rule(
     typeof name === "string" &&
     name !== "" &&
     Buffer.byteLength(name) <= MAX_NAME_BYTES &&
-    !/\p{Surrogate}/u.test(name),
+    name.isWellFormed(),
 );
 
 const metadata = rules.rule(`an object of up to ${MAX_METADATA_ENTRIES} strings`, (value) => {

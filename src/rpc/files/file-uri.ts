@@ -6,7 +6,6 @@ import { MAX_STREAM_ID_LENGTH } from "../../transport/request-handler.js";
 /** What java.net.URI escapes in a path. It leaves printable characters beyond ASCII alone. */
 const NEEDS_ESCAPE = /["#%<>?[\\\]^`{|}\p{Cc}\p{Z}]/gu;
 const FILE_URI = /^spark:\/\/([^/]*)(.*)$/s;
-const LONE_SURROGATE = /\p{Cs}/u;
 
 export interface FileLocation {
   readonly address: RpcAddress;
@@ -30,7 +29,7 @@ export function parseFileUri(uri: string): FileLocation {
   if (/[?#]/.test(escaped)) throw invalid("it may have no query or fragment; in a name, write %3F and %23");
   const path = decoded(escaped);
   if (path === undefined) throw invalid("its path has a broken escape; write a percent sign as %25");
-  if (LONE_SURROGATE.test(path)) throw invalid("its path is not well-formed text");
+  if (!path.isWellFormed()) throw invalid("its path is not well-formed text");
   if (path.length > MAX_STREAM_ID_LENGTH)
     throw invalid(`its path is over ${MAX_STREAM_ID_LENGTH} characters`);
   return { address, path };
