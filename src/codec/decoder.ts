@@ -1,6 +1,6 @@
 import type { ByteReader } from "../common/bytes.js";
 import { messageOf, RpcError } from "../common/errors.js";
-import { toMap, toSet } from "./collections.js";
+import { KeyGuard, LONGEST_HASHED_STRING, type Table } from "../common/key-guard.js";
 import type { ErrorFactory } from "./errors.js";
 import {
   ARRAY16,
@@ -64,6 +64,7 @@ export class Decoder implements ValueSource {
   #values = 1;
   /** Each item takes a byte or more, so all containers together can claim no more items than this. */
   #unclaimedBytes: number;
+  #keyGuard: KeyGuard | undefined;
 
   constructor(
     reader: ByteReader,
@@ -170,6 +171,7 @@ export class Decoder implements ValueSource {
     for (let i = 0; i < count; i++) {
       const key = this.read(depth + 1);
       if (typeof key !== "string") throw malformed("an object's key is not a string");
+      if (key.length > LONGEST_HASHED_STRING) this.#keys().admitText(key);
       if (!isSparse && startsWithDigit(key)) {
         keepSparse(object);
         isSparse = true;
@@ -206,12 +208,23 @@ export class Decoder implements ValueSource {
   }
 
   #readTagged(tag: number, count: number, depth: number): unknown {
-    if (tag === Tag.SET) return toSet(this.#readItems(count, depth, Surcharge.COLLECTION));
-    if (tag === Tag.MAP && count % 2 === 0) return toMap(this.#readItems(count, depth, Surcharge.COLLECTION));
+    if (tag === Tag.SET) return this.#readTable(new Set(), count, count, depth);
+    if (tag === Tag.MAP && count % 2 === 0) return this.#readTable(new Map(), count / 2, count, depth);
     if (tag === Tag.ERROR && count === ERROR_PARTS) {
       return this.#settings.errors.rebuild(this.#readItems(count, depth, Surcharge.ERROR));
     }
     throw malformed(`tag ${tag} cannot head ${count} items`);
+  }
+
+  #readTable(table: Table, size: number, count: number, depth: number): Table {
+    this.#keys().fill(table, this.#readItems(count, depth, Surcharge.COLLECTION));
+    if (table.size < size) throw malformed("a Map or Set repeats a key");
+    return table;
+  }
+
+  #keys(): KeyGuard {
+    this.#keyGuard ??= new KeyGuard();
+    return this.#keyGuard;
   }
 
   #readBuffer(length: number): Buffer {

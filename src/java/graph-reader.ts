@@ -1,5 +1,6 @@
 import type { ByteReader } from "../common/bytes.js";
 import { RpcError } from "../common/errors.js";
+import { LONGEST_HASHED_STRING } from "../common/key-guard.js";
 import { quote } from "../common/text.js";
 import {
   ArrayNode,
@@ -256,7 +257,8 @@ export class GraphReader {
   #field(): StreamField {
     const code = String.fromCharCode(this.#input.u8());
     const name = readUtf(this.#input);
-    if (ARRAY_INDEX.test(name)) throw corrupt(`a field is named ${quote(name)}`);
+    if (ARRAY_INDEX.test(name) || name.length > LONGEST_HASHED_STRING)
+      throw corrupt(`a field is named ${quote(name)}`);
     if (isPrimitiveCode(code)) return { name, signature: code };
     const signature = code === "L" || code === "[" ? this.#string() : "";
     if (signature.length < 2 || signature[0] !== code)

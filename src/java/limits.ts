@@ -47,4 +47,9 @@ export class Budget {
   spendOnText(text: string): void {
     this.spend(text.length >> 4);
   }
+
+  /** The same for a key, which is only compared with others. */
+  spendOnComparing(key: string): void {
+    this.spend(key.length >> 10);
+  }
 }

@@ -1,6 +1,7 @@
 import { toAddress } from "../common/address.js";
 import { viewOf } from "../common/bytes.js";
 import { RemoteError, RpcError, restoreError } from "../common/errors.js";
+import { KeyGuard } from "../common/key-guard.js";
 import { quote } from "../common/text.js";
 import { type Contents, classNameOf, contentsOf } from "./collections.js";
 import { ANY, type ClassType, describeType, type EnumerationType, type FieldType } from "./field-type.js";
@@ -29,6 +30,7 @@ export class ValueReader {
   readonly #peer: JvmPeer;
   readonly #maxDepth: number;
   readonly #budget: Budget;
+  #keyGuard: KeyGuard | undefined;
   #depth = 0;
   /** The declared field that is being read, for error messages. */
   #owner = "";
@@ -110,16 +112,16 @@ export class ValueReader {
       return list;
     }
     this.#budget.spend(TABLE_COST);
-    if (kind === "set") {
-      const set = remember(source, new Set<unknown>());
-      for (let i = 0; i < items.length; i++) set.add(this.#nested(items[i] as Item, itemType));
-      return set;
+    const table = remember(source, kind === "set" ? new Set() : new Map());
+    const values = new Array<unknown>(items.length);
+    for (let i = 0; i < items.length; i++) {
+      const isKey = kind === "set" || i % 2 === 0;
+      const value = this.#nested(items[i] as Item, isKey ? itemType : valueType);
+      if (isKey && typeof value === "string") this.#budget.spendOnComparing(value);
+      values[i] = value;
     }
-    const map = remember(source, new Map<unknown, unknown>());
-    for (let i = 0; i < items.length; i += 2) {
-      map.set(this.#nested(items[i] as Item, itemType), this.#nested(items[i + 1] as Item, valueType));
-    }
-    return map;
+    this.#keyGuard ??= new KeyGuard();
+    return this.#keyGuard.fill(table, values);
   }
 
   #caseClass(node: ObjectNode, { type, className, fields }: ClassType): unknown {

@@ -3,10 +3,10 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { hashOf } from "../../src/codec/collections.js";
 import { ShapeTable } from "../../src/codec/index.js";
 import { ByteWriter } from "../../src/common/bytes.js";
 import { RpcError } from "../../src/common/errors.js";
+import { hashOf } from "../../src/common/key-guard.js";
 import { codec, codecWith, decode, encode, failureOf, hex } from "./support.js";
 
 async function runFixture(flag: string, name: string) {
@@ -86,6 +86,20 @@ describe("the keys of a Map or Set", () => {
     for (const collection of [new Set(keys), new Map(keys.map((key) => [key, "value"]))]) {
       expect(failureOf(() => decode(encode(collection))).message).toContain("colliding hashes");
     }
+  });
+
+  test("are refused if over 128 long strings have one length, as are an object's", () => {
+    const texts = (count: number) => numbered(count, (i) => String(i).padStart(16_384, "x"));
+    for (const make of [
+      (keys: string[]) => new Set(keys),
+      (keys: string[]) => new Map(keys.map((key) => [key, 0])),
+      (keys: string[]) => keys.map((key) => ({ [key]: 0 })),
+    ]) {
+      expect(decode(encode(make(texts(128))))).toEqual(make(texts(128)));
+      expect(failureOf(() => decode(encode(make(texts(129))))).message).toContain("colliding hashes");
+    }
+    const ofManyLengths = new Set(numbered(200, (i) => "x".repeat(16_384 + i)));
+    expect(decode(encode(ofManyLengths))).toHaveProperty("size", 200);
   });
 
   test("pass if they merely follow a pattern", () => {

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { RpcError } from "../../src/common/errors.js";
+import { hashOf } from "../../src/common/key-guard.js";
 import { CLASSES, codecWith, LINES, loadJson, peerOn, thrownBy } from "./support.js";
 
 const { decode, encode } = codecWith({ classes: CLASSES });
@@ -49,6 +50,55 @@ describe("depth", () => {
     expect(() => shallow.decode(encode(wrap(6), peerOn(line)))).toThrow("maxDepth (5)");
     expect(unlimited.decode(unlimited.encode(wrap(200), peerOn(line)))).toEqual(wrap(200));
     expect(() => unlimited.encode(wrap(201), peerOn(line))).toThrow("maxDepth (200)");
+  });
+});
+
+describe("the keys of a map or set", () => {
+  const numbered = (length, key) => Array.from({ length }, (_, i) => key(i));
+  const inOneBucket = (key) => {
+    const keys = [];
+    for (let i = 0; keys.length < 2048; i++) if (hashOf(key(i)) % 1024 === 0) keys.push(key(i));
+    return keys;
+  };
+  /** A java.util.HashSet, whose descriptor and self take handles 0 and 1. */
+  const hashSet = (members) =>
+    stream(
+      `73${descriptor("java.util.HashSet", [], "03")}770c${int(16)}3f400000${int(members.length)}`,
+      members.join(""),
+      "78",
+    );
+
+  test.each([
+    ["Integers", () => inOneBucket((i) => i)],
+    ["Doubles", () => inOneBucket((i) => i + 0.5)],
+    ["long strings", () => numbered(129, (i) => String(i).padStart(16_384, "x"))],
+  ])("are refused if their hashes collide: %s", (_, make) => {
+    const keys = make();
+    for (const collection of [new Set(keys), new Map(keys.map((key) => [key, "value"]))]) {
+      expect(() => decode(encode(collection))).toThrow("colliding hashes");
+    }
+    const ordinary = new Set(numbered(keys.length, (i) => i));
+    expect(decode(encode(ordinary))).toEqual(ordinary);
+  });
+
+  test("may repeat, as 1 and 1.0 do here, but not so often as to hide a collision", () => {
+    const one = `73${descriptor("java.lang.Integer", [intField("value")])}${int(1)}`;
+    expect(decode(hashSet([one, ref(3)]))).toEqual(new Set([1]));
+    const others = numbered(1100, (i) => `73${ref(2)}${int(2 + i)}`);
+    expect(decode(hashSet([one, ...others])).size).toBe(1101);
+    expect(() => decode(hashSet([one, ...others, ...others]))).toThrow("repeated");
+  });
+
+  test("count by their length each time that they are shared", () => {
+    const text = `74${utf("x".repeat(16_000))}`;
+    expect(decode(hashSet([text, text, ref(3)])).size).toBe(1);
+    expect(codeOf(hashSet([text, text, ...numbered(100_000, () => ref(3))]))).toBe("LIMIT_EXCEEDED");
+  });
+
+  test("a field name that V8 would hash by its length is refused", () => {
+    const withField = (length) => stream("73", descriptor("A", [intField("x".repeat(length))]), int(1));
+    expect(decode(withField(16_383)).className).toBe("A");
+    expect(codeOf(withField(16_384))).toBe("UNDECODABLE");
   });
 });
 
