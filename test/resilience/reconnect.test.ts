@@ -146,6 +146,36 @@ it("200 dropped clients spread their dials, back off to the cap, and stop at shu
   expect(vi.getTimerCount()).toBe(0);
 });
 
+it("calls that keep coming for a peer that is down share a dial every 20 ms", async () => {
+  const server = await createEnv({ port: 0 });
+  server.setupEndpoint("it", echo);
+  let failedDials = 0;
+  let isDown = false;
+  const lookup = (_host, _options, done) => {
+    if (!isDown) return done(null, [{ address: "127.0.0.1", family: 4 }]);
+    failedDials++;
+    done(new Error("down"));
+  };
+  const letters = recorder();
+  const env = await createEnv({ lookup, onDeadLetter: letters.push });
+  const ref = await env.setupEndpointRef(uriOf("it", { host: "localhost", port: server.address.port }));
+  const disconnects = disconnectsOf(env);
+  isDown = true;
+  await server.shutdown();
+  await disconnects.reach(1);
+
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "hrtime"] });
+  onTestFinished(() => void vi.useRealTimers());
+  for (const n of range(100)) {
+    ref.send(n);
+    await new Promise(setImmediate);
+    await vi.advanceTimersByTimeAsync(1);
+  }
+  expect(failedDials).toBe(6);
+  await letters.reach(100);
+  expect(letters.items.map(({ message }) => message)).toEqual(range(100));
+});
+
 describe("across a break in the native dialect", () => {
   async function throughProxy(endpoint, serverOptions) {
     const server = await createEnv({ port: 0, ...serverOptions });
