@@ -102,3 +102,12 @@ export function messageOf(thrown: unknown): string {
     return "a value that cannot be printed";
   }
 }
+
+/** For the details of a report, which is still worth making without them. */
+export function ifPossible<T>(get: () => T): T | undefined {
+  try {
+    return get();
+  } catch {
+    return undefined;
+  }
+}

@@ -1,3 +1,4 @@
+import { onAbort } from "../common/abort-watch.js";
 import { type Delivery, RpcError } from "../common/errors.js";
 import { checkOptions, rules } from "../common/options.js";
 
@@ -41,24 +42,4 @@ export function call<T>(
     clearTimeout(timer);
     stopListening?.();
   });
-}
-
-const abortCallbacks = new WeakMap<AbortSignal, Set<() => void>>();
-
-/**
- * @internal Returns the way to stop listening. Calls that share a signal share one listener, since
- * Node prints a warning at the eleventh.
- */
-export function onAbort(signal: AbortSignal, callback: () => void): () => void {
-  const callbacks = abortCallbacks.get(signal) ?? new Set();
-  abortCallbacks.set(signal, callbacks.add(callback));
-  signal.addEventListener("abort", runAbortCallbacks);
-  return () => {
-    if (callbacks.delete(callback) && callbacks.size === 0)
-      signal.removeEventListener("abort", runAbortCallbacks);
-  };
-}
-
-function runAbortCallbacks(this: AbortSignal): void {
-  for (const callback of abortCallbacks.get(this) ?? []) callback();
 }

@@ -1,9 +1,10 @@
 import { connect, type LookupFunction } from "node:net";
+import { onAbort } from "../common/abort-watch.js";
 import { formatAddress, type RpcAddress, toAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import type { Authenticator } from "./authenticator.js";
-import { aborted, onAbort } from "./call.js";
+import { aborted } from "./call.js";
 import { TransportClient } from "./client.js";
 import { TransportContext } from "./context.js";
 import type { FrameHandler } from "./frame-handler.js";

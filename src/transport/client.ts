@@ -1,4 +1,5 @@
 import type { Socket } from "node:net";
+import { onAbort } from "../common/abort-watch.js";
 import { formatAddress, type RpcAddress } from "../common/address.js";
 import type { ByteWriter } from "../common/bytes.js";
 import { messageOf, RpcError, type RpcErrorCode, withDelivery } from "../common/errors.js";
@@ -7,7 +8,7 @@ import { printable, quote } from "../common/text.js";
 import { Waiters } from "../common/waiting.js";
 import { FrameType, type RequestId } from "../wire/frames.js";
 import type { PeerIdentity } from "./authenticator.js";
-import { aborted, type CallOptions, call, onAbort } from "./call.js";
+import { aborted, type CallOptions, call } from "./call.js";
 import { TransportChannelHandler } from "./channel-handler.js";
 import type { TransportContext } from "./context.js";
 import type { RpcResponseCallback } from "./frame-handler.js";

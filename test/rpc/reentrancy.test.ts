@@ -33,6 +33,16 @@ describe.each([
     expect(await ref.ask("ping")).toBe("pong");
   });
 
+  it("an ask that its own getter aborts is not called safe to retry", async () => {
+    const seen = recorder();
+    const { ref } = await connectedPair({ receiveAndReply: seen.push }, { client: options });
+    const controller = new AbortController();
+    const message = Object.defineProperty([], 0, { enumerable: true, get: () => controller.abort() });
+    const error = await failureOf(ref.ask(message, { signal: controller.signal }));
+    expect(error).toMatchObject({ code: "ABORTED", delivery: "unknown" });
+    await seen.reach(1);
+  });
+
   it("an ask made by a logger as it hears of a lost peer goes on a new connection", async () => {
     const server = await createEnv({ port: 0 });
     server.setupEndpoint("it", { receiveAndReply: () => "pong" });

@@ -83,6 +83,7 @@ export class EndpointRef {
       if (options?.signal?.aborted) return ask.abort(options.signal.reason);
       try {
         this.post(ask, message);
+        ask.watchSignal();
       } catch (error) {
         ask.reject(error);
       }

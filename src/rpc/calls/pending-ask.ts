@@ -1,10 +1,10 @@
+import { type Abortable, unwatchAbort, watchAbort } from "../../common/abort-watch.js";
 import type { ByteReader } from "../../common/bytes.js";
 import { clockMs } from "../../common/clock.js";
 import { type Delivery, RpcError, type RpcErrorCode, withDelivery } from "../../common/errors.js";
 import type { AskOptions, Metadata } from "../../common/ref.js";
 import { printable } from "../../common/text.js";
 import type { RpcResponseCallback } from "../../transport/frame-handler.js";
-import { type Abortable, unwatchAbort, watchAbort } from "./abort-watch.js";
 import type { Bucket, Timed } from "./deadlines.js";
 import type { CallServices, EndpointRef } from "./endpoint-ref.js";
 
@@ -59,7 +59,13 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
     this.#reject = reject;
     services.keepAlive.hold();
     services.deadlines.add(this, this.startedAt, this.timeoutMs);
-    if (this.#signal) watchAbort(this.#signal, this);
+  }
+
+  /** Only once it is posted: a getter in its message may fire the signal, and the ask is then on its way. */
+  watchSignal(): void {
+    if (!this.#signal || this.#settled) return;
+    if (this.#signal.aborted) this.abort(this.#signal.reason);
+    else watchAbort(this.#signal, this);
   }
 
   get settled(): boolean {

@@ -1,5 +1,5 @@
 import type { ByteReader, ByteWriter } from "../../common/bytes.js";
-import { RpcError, withDelivery } from "../../common/errors.js";
+import { ifPossible, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import type { TransportClient } from "../../transport/client.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
@@ -7,7 +7,7 @@ import type { PendingAsk } from "../calls/pending-ask.js";
 import { type InboxMessage, OneWayMessage, RpcMessage } from "../dispatch/inbox-message.js";
 import { Connection, unreadableReply } from "../remote/connection.js";
 import type { Hello } from "../remote/hello.js";
-import { ifPossible, reportLostSend, StreamedSend } from "../remote/lost-send.js";
+import { reportLostSend, StreamedSend } from "../remote/lost-send.js";
 import type { Outbox } from "../remote/outbox.js";
 import { releaseStreams } from "../remote/payloads.js";
 import type { RemotePeer } from "../remote/remote-peer.js";

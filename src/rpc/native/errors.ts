@@ -1,8 +1,14 @@
 import { inPlaceOf } from "../../codec/errors.js";
 import type { ByteReader, ByteWriter } from "../../common/bytes.js";
-import { type Delivery, ERROR_CODES, messageOf, RemoteError, RpcError } from "../../common/errors.js";
+import {
+  type Delivery,
+  ERROR_CODES,
+  ifPossible,
+  messageOf,
+  RemoteError,
+  RpcError,
+} from "../../common/errors.js";
 import { printable } from "../../common/text.js";
-import { ifPossible } from "../remote/lost-send.js";
 
 const DELIVERIES: readonly Delivery[] = ["not-handled", "unknown", "handled"];
 /** In characters, so that it fits the smallest maxMessageBytes at three bytes each. */

@@ -1,13 +1,12 @@
 import { ShapeTable } from "../../codec/index.js";
 import { formatAddress, parseAddress } from "../../common/address.js";
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
-import { RpcError } from "../../common/errors.js";
+import { ifPossible, RpcError } from "../../common/errors.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { asHandlerError } from "../dispatch/outcomes.js";
 import type { Connection } from "../remote/connection.js";
 import type { Hello } from "../remote/hello.js";
-import { ifPossible } from "../remote/lost-send.js";
 import { releaseStreams, Snapshot } from "../remote/payloads.js";
 import { exportRef } from "../remote/refs.js";
 import type { RemoteServices } from "../remote/services.js";

@@ -1,6 +1,6 @@
 import { formatAddress, isLoopback, type RpcAddress } from "../../common/address.js";
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
-import { RpcError } from "../../common/errors.js";
+import { ifPossible, RpcError } from "../../common/errors.js";
 import { readStringStream, type ScalaLine, writeStringStream } from "../../java/index.js";
 import { endpointNotFound } from "../dispatch/dispatcher.js";
 import { NativeConnection } from "../native/connection.js";
@@ -12,7 +12,6 @@ import { confirmScalaLine } from "../spark-dialect/scala-line.js";
 import type { Channel, RequestId } from "./channel.js";
 import type { Connection } from "./connection.js";
 import { formatHello, HELLO_ENDPOINT, type Hello, MAX_HELLO_BYTES, PROBE, parseHello } from "./hello.js";
-import { ifPossible } from "./lost-send.js";
 import type { Outbox } from "./outbox.js";
 import type { RemoteServices } from "./services.js";
 

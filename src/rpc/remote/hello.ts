@@ -1,7 +1,6 @@
 import { formatAddress, parseAddress, type RpcAddress } from "../../common/address.js";
-import { RpcError } from "../../common/errors.js";
+import { ifPossible, RpcError } from "../../common/errors.js";
 import type { Load } from "../dispatch/capacity.js";
-import { ifPossible } from "./lost-send.js";
 
 /** No endpoint may have this name, so that an ask to it is refused quietly wherever it is not a hello. */
 export const HELLO_ENDPOINT = "flintwire-hello";

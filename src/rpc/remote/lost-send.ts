@@ -1,4 +1,4 @@
-import type { RpcError } from "../../common/errors.js";
+import { ifPossible, type RpcError } from "../../common/errors.js";
 import type { Peer } from "../../common/ref.js";
 import type { RemoteServices } from "./services.js";
 
@@ -31,14 +31,5 @@ export class StreamedSend {
     const report = this.#report;
     this.#report = undefined;
     report?.(error);
-  }
-}
-
-/** For the details of a report, which is still worth making without them. */
-export function ifPossible<T>(get: () => T): T | undefined {
-  try {
-    return get();
-  } catch {
-    return undefined;
   }
 }

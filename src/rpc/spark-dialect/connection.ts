@@ -1,6 +1,6 @@
 import type { EndpointAddress } from "../../common/address.js";
 import { ByteReader, ByteWriter } from "../../common/bytes.js";
-import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
+import { ifPossible, messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import { setDeadline } from "../../common/waiting.js";
 import {
@@ -21,7 +21,6 @@ import { asHandlerError } from "../dispatch/outcomes.js";
 import { nameAskedOf, VERIFIER_NAME } from "../dispatch/verifier.js";
 import { Connection, unreadableReply } from "../remote/connection.js";
 import { HELLO_ENDPOINT, PROBE } from "../remote/hello.js";
-import { ifPossible } from "../remote/lost-send.js";
 import type { Snapshot } from "../remote/payloads.js";
 import { exportRef } from "../remote/refs.js";
 import type { RemotePeer } from "../remote/remote-peer.js";

@@ -1,10 +1,9 @@
-import { RpcError } from "../../common/errors.js";
+import { ifPossible, RpcError } from "../../common/errors.js";
 import { JavaObject } from "../../java/index.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { KeepAlive } from "../keep-alive.js";
 import { portableForms } from "../native/errors.js";
 import type { Limits } from "../options.js";
-import { ifPossible } from "../remote/lost-send.js";
 import { detachBinary, isBinary, restoreBinary } from "./binary.js";
 import type { Encoded, ThreadCodec } from "./codec.js";
 import { contentsOf, fillCopies, type JavaContents } from "./java-objects.js";

@@ -26,3 +26,10 @@ export function unwatchAbort(signal: AbortSignal, call: Abortable): void {
   watchers.delete(signal);
   signal.removeEventListener("abort", abortAll);
 }
+
+/** Returns the way to stop listening. */
+export function onAbort(signal: AbortSignal, abort: () => void): () => void {
+  const call = { abort };
+  watchAbort(signal, call);
+  return () => unwatchAbort(signal, call);
+}
