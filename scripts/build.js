@@ -19,12 +19,23 @@ const plainBuiltins = {
   }),
 };
 
+/** The bundler spells escapes out, and one such character has V8 keep its whole file at two bytes a character. */
+const asciiOnly = {
+  name: "ascii-only",
+  generateBundle(_options, files) {
+    const toEscape = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+    for (const file of Object.values(files)) {
+      if (file.type === "chunk") file.code = file.code.replace(/[\u0080-\uffff]/g, toEscape);
+    }
+  },
+};
+
 function bundle(input, output) {
   return build({
     input,
     platform: "node",
     external: /^[^./]/,
-    plugins: [plainBuiltins],
+    plugins: [plainBuiltins, asciiOnly],
     // Not minified: stack traces, and the line that Node prints for an uncaught error, must be readable.
     output: { sourcemap: true, comments: false, ...output },
   });
@@ -38,11 +49,7 @@ await bundle(Object.fromEntries(ENTRIES.map((name) => [name, `./src/${name}.ts`]
   chunkFileNames: "[name]-[hash].js",
   codeSplitting: { groups: [{ name: "core", test: CORE }] },
 });
-// The command has its own copy, with only what it uses. As CommonJS it spares Node's ES module loader.
-await bundle("./src/cli/main.ts", {
-  dir: "dist/cli",
-  format: "cjs",
-  entryFileNames: "[name].cjs",
-  chunkFileNames: "[name]-[hash].cjs",
-});
+// The command has its own copy. As one CommonJS file it spares Node's ES module loader, and resolves so few
+// paths that the optimising compiler, 4 MiB of it, is never paged in.
+await bundle("./src/cli/main.ts", { file: "dist/cli/main.cjs", format: "cjs", codeSplitting: false });
 chmodSync("dist/cli/main.cjs", 0o755);
