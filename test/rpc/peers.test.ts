@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { recordingLogger } from "../resilience/support.js";
 import { connectedPair, createEnv, deferred, proxyTo, recorder, uriOf } from "../support/envs.js";
 import { echo, inBothDialects, resolvingTo, watcher } from "./both-dialects.js";
 
@@ -110,6 +111,30 @@ inBothDialects(({ dialect, env, pair }) => {
 });
 
 describe("a flintwire env is known by its instance", () => {
+  it("and a second one that advertises its address neither cuts it off nor is taken for it", async () => {
+    const { warnings, logger } = recordingLogger();
+    const server = await createEnv({ port: 0, logger });
+    const senders = recorder();
+    const gate = deferred();
+    const { endpoint, names } = watcher();
+    const receiveAndReply = (_, { sender }) => {
+      senders.push(sender);
+      return gate.promise;
+    };
+    const { uri } = server.setupEndpoint("it", { ...endpoint, concurrency: 9, receiveAndReply });
+    const first = await createEnv({ port: 0 });
+    const second = await createEnv({ port: 0, advertisedPort: first.address.port });
+    const replies = [first.endpointRef(uri).ask("first")];
+    await senders.reach(1);
+    replies.push(second.endpointRef(uri).ask("second"));
+    const [a, b] = await senders.reach(2);
+    gate.resolve("done");
+    expect(await Promise.all(replies)).toEqual(["done", "done"]);
+    expect(a).not.toBe(b);
+    expect(names()).toEqual(["connected", "connected"]);
+    expect(warnings.items).toEqual([expect.stringContaining(`advertises 127.0.0.1:${first.address.port}`)]);
+  });
+
   it("under any of its names, and is sent to over one route", async () => {
     const seen = recorder();
     const { server, client, ref } = await connectedPair(

@@ -71,10 +71,9 @@ export class Peers {
     if (known) return known;
     if (!address) return this.#recognize(this.#newPeer(undefined), instance);
     const earlier = this.#byAdvertised.get(formatAddress(address));
-    return this.#recognize(
-      earlier && !earlier.isConnected ? earlier : this.#outboxAt(address).peer,
-      instance,
-    );
+    const claimed = earlier && !earlier.isConnected ? earlier : this.#outboxAt(address).peer;
+    const isAnotherEnv = claimed.isConnected && instance !== undefined;
+    return this.#recognize(isAnotherEnv ? this.#namesakeOf(claimed, address) : claimed, instance);
   }
 
   add(connection: Connection): void {
@@ -122,7 +121,16 @@ export class Peers {
     return new RemotePeer(++this.#serial, address, (peer) => new Outbox(this.#services, this.#owner, peer));
   }
 
-  /** Another instance at a peer's address is a restart, so any socket that is left leads nowhere. */
+  /** A caller's claim cuts off nobody. If it is a restart after all, the probe ends the sockets that were left. */
+  #namesakeOf(connected: RemotePeer, address: RpcAddress): RemotePeer {
+    for (const connection of connected.state.connections) connection.probe();
+    this.#services.events.warning(
+      `A second env advertises ${formatAddress(address)}. Unless the first has just died, give each its own advertisedHost or advertisedPort: refs from both lead there`,
+    );
+    return this.#newPeer(address);
+  }
+
+  /** Another instance that answers at a peer's address is a restart, so any socket that is left leads nowhere. */
   #recognize(peer: RemotePeer, instance: string | undefined): RemotePeer {
     const { state } = peer;
     if (instance === undefined || instance === state.instance) return peer;
