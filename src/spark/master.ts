@@ -5,6 +5,7 @@ import { RpcError } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import type { AskOptions, Ref } from "../common/ref.js";
 import { printable, quote } from "../common/text.js";
+import { setDeadline } from "../common/waiting.js";
 import { RpcEnv } from "../rpc/env.js";
 import type { RpcEnvOptions } from "../rpc/options.js";
 import {
@@ -23,6 +24,8 @@ import type { RedactionOptions } from "./redaction.js";
 import { describeDriver, type Submission, settingsOfAuth } from "./submission.js";
 
 export interface WatchOptions extends RequestOptions {
+  /** For the whole wait. Default: none. */
+  readonly timeoutMs?: number | undefined;
   /** Time between polls. Default: 250. */
   readonly intervalMs?: number | undefined;
   /** How long to keep polling while no Master is live, as in a failover. Default: 120,000. */
@@ -91,20 +94,20 @@ export class MasterClient {
   /** Yields a driver's status now and at each change that a poll sees, until it has ended. */
   async *watch(driverId: string, options: WatchOptions = {}): AsyncGenerator<DriverStatus, void> {
     checkOption("driverId", driverId, rules.string);
-    const ask = askOptions("watch", options, WATCH_RULES);
-    const { intervalMs = 250, maxOutageMs = 120_000 } = options;
-    let previous: DriverStatus | undefined;
-    for (;;) {
-      const status = await this.#statusDespiteOutage(driverId, ask, intervalMs, maxOutageMs);
-      if (!status) {
-        throw new RpcError("REQUEST_FAILED", `The Master knows no driver ${quote(driverId)}`, {
-          delivery: "handled",
-        });
-      }
-      if (status.state !== previous?.state || status.workerId !== previous.workerId) yield status;
-      if (status.ended) return;
-      previous = status;
-      await pause(intervalMs, ask.signal);
+    const { timeoutMs = Infinity, signal } = askOptions("watch", options, WATCH_RULES);
+    const timeUp = new AbortController();
+    const cancelDeadline = setDeadline(timeoutMs, () => timeUp.abort());
+    try {
+      yield* this.#changes(
+        driverId,
+        options,
+        signal ? AbortSignal.any([signal, timeUp.signal]) : timeUp.signal,
+      );
+    } catch (error) {
+      if (!timeUp.signal.aborted) throw error;
+      throw new RpcError("TIMEOUT", `Driver ${quote(driverId)} did not end within timeoutMs (${timeoutMs})`);
+    } finally {
+      cancelDeadline();
     }
   }
 
@@ -165,27 +168,47 @@ export class MasterClient {
     return (await findLiveMaster(this.#env, this.#addresses, options)).ref;
   }
 
+  async *#changes(
+    driverId: string,
+    { intervalMs = 250, maxOutageMs = 120_000 }: WatchOptions,
+    signal: AbortSignal,
+  ): AsyncGenerator<DriverStatus, void> {
+    let previous: DriverStatus | undefined;
+    for (;;) {
+      const status = await this.#statusDespiteOutage(driverId, signal, intervalMs, maxOutageMs);
+      if (!status) {
+        throw new RpcError("REQUEST_FAILED", `The Master knows no driver ${quote(driverId)}`, {
+          delivery: "handled",
+        });
+      }
+      if (status.state !== previous?.state || status.workerId !== previous.workerId) yield status;
+      if (status.ended) return;
+      previous = status;
+      await pause(intervalMs, signal);
+    }
+  }
+
   async #statusDespiteOutage(
     driverId: string,
-    ask: AskOptions,
+    signal: AbortSignal,
     intervalMs: number,
     maxOutageMs: number,
   ): Promise<DriverStatus | undefined> {
     const giveUpAt = clockMs() + maxOutageMs;
     for (;;) {
       try {
-        return await this.status(driverId, ask);
+        return await this.status(driverId, { signal });
       } catch (error) {
         // A Master that is going down or coming up can fail in any way, a cut handshake included.
-        if (this.#isClosed || ask.signal?.aborted || clockMs() >= giveUpAt) throw error;
+        if (this.#isClosed || signal.aborted || clockMs() >= giveUpAt) throw error;
       }
-      await pause(intervalMs, ask.signal);
+      await pause(intervalMs, signal);
     }
   }
 }
 
-function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+function pause(ms: number, signal: AbortSignal): Promise<void> {
   return sleep(ms, undefined, { signal }).catch(() => {
-    throw new RpcError("ABORTED", "Watching the driver was aborted", { cause: signal?.reason });
+    throw new RpcError("ABORTED", "Watching the driver was aborted", { cause: signal.reason });
   });
 }

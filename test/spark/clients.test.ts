@@ -194,11 +194,14 @@ describe("with several Masters", () => {
     expect((await states.next()).done).toBe(true);
   });
 
-  it("stops following when the outage goes on, or when aborted", async () => {
+  it("stops following when the outage goes on, when aborted, or at its timeout", async () => {
     const spark = await recordedSpark(release, { RequestDriverStatus: "driver-status-running-reply" });
     const master = await connect(spark.url);
     await expect(master.wait("d", { signal: AbortSignal.timeout(20) })).rejects.toMatchObject({
       code: "ABORTED",
+    });
+    await expect(master.wait("d", { intervalMs: 5, timeoutMs: 50 })).rejects.toMatchObject({
+      code: "TIMEOUT",
     });
     Object.assign(spark.answers, STANDBY);
     await expect(master.wait("d", { intervalMs: 5, maxOutageMs: 20 })).rejects.toThrow(/STANDBY/);
