@@ -288,3 +288,8 @@ describe("the life of the process", () => {
     expect(stdout.split("\n")).not.toContain("NativeModule worker_threads");
   });
 });
+
+test("a module that was compiled to CommonJS loads", async () => {
+  const ref = (await createEnv()).setupIsolatedEndpoint("it", fixture("compiled.cjs"));
+  expect(await ref.ask(21)).toBe(42);
+});

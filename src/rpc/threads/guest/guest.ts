@@ -23,7 +23,7 @@ import { HostCalls } from "./host-calls.js";
 const HEARD_HOOKS: readonly HookName[] = ["onError", "onConnected", "onDisconnected", "onNetworkError"];
 
 const errorClasses = rules.rule(
-  "an array of Error classes",
+  "an array of subclasses of Error",
   (value) => Array.isArray(value) && value.every((each) => each?.prototype instanceof Error),
 );
 
@@ -74,7 +74,9 @@ export class Guest {
 
   async #load(data: Packet): Promise<void> {
     const { self, values, link } = this.#host;
-    const { default: create, errors = [] } = await import(this.#setup.moduleUrl);
+    const loaded = await import(this.#setup.moduleUrl);
+    // A module that was compiled to CommonJS has its exports one level down.
+    const { default: create, errors = [] } = loaded.default?.__esModule ? loaded.default : loaded;
     if (typeof create !== "function") {
       throw new RpcError("INVALID_OPTION", "its default export must be a function that returns the endpoint");
     }

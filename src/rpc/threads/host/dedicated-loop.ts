@@ -54,8 +54,14 @@ export class DedicatedMessageLoop implements ThreadOwner {
 
   async start(context: EndpointContext): Promise<void> {
     // Most programs have no threads, and need not load this.
-    const { EndpointThread } = await import("./endpoint-thread.js");
-    this.#newThread = () => new EndpointThread(this.#plan, this, context);
+    this.#newThread = await import("./endpoint-thread.js").then(
+      ({ EndpointThread }) =>
+        () =>
+          new EndpointThread(this.#plan, this, context),
+      (cause: unknown) => () => {
+        throw cause;
+      },
+    );
     this.#context = context;
     const { signal } = context;
     signal.addEventListener("abort", () => {
