@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { detached } from "flintwire";
 import { describe, expect, it } from "vitest";
+import { MessageLoop } from "../../src/rpc/dispatch/message-loop.js";
 import { connectedPair, createEnv, failureOf, recorder, startChild, uriOf } from "../support/envs.js";
-import { DIALECTS, inboxOf, never, range } from "./support.js";
+import { DIALECTS, inboxOf, MiB, never, peerOf, range, rawNativeServer } from "./support.js";
 
 describe.each(DIALECTS)("in the %s dialect", (_name, dialect) => {
   it.each([
@@ -123,4 +124,25 @@ it("ready endpoints take one message each in turn", async () => {
     for (const n of range(3)) ref.send(n);
   }
   expect((await order.reach(6)).join("")).toBe("ababab");
+});
+
+it("handlers that keep up with their sockets still yield after 4 ms", () => {
+  const loop = new MessageLoop();
+  let now = 1000;
+  while (loop.admitsArrival(now) && now < 2000) now += 0.003;
+  expect(now).toBeCloseTo(1004, 1);
+});
+
+it("a loop of sends stops at 2,048 that are unconfirmed, where asks go on", async () => {
+  const server = await rawNativeServer({ window: { messages: 16_384, bytes: 4 * MiB } });
+  const env = await createEnv();
+  const [sink, asked] = ["sink", "asked"].map((name) => env.endpointRef(uriOf(name, server)));
+  for (const n of range(5000)) {
+    sink.send(n);
+    asked.ask(n).catch(() => {});
+  }
+  const [{ frames }] = await server.links.reach(1);
+  await frames.reach(1 + 2048 + 5000);
+  expect(peerOf(env).queued).toBe(5000 - 2048);
+  await env.shutdown({ timeoutMs: 1 });
 });

@@ -96,7 +96,8 @@ it("a peer that claims a vast window and confirms nothing gets no more than 16,3
   const ref = client.endpointRef(uriOf("it", mock));
   ref.send("dials");
   await until(() => peerOf(client).dialect === "native");
-  for (const n of range(19_999)) ref.send(n);
+  // Sends alone would stop sooner, at their own share of the window.
+  for (const n of range(19_999)) failureOf(ref.ask(n));
   expect(peerOf(client).queued).toBe(20_000 - 16_384);
 });
 

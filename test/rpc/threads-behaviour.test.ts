@@ -88,6 +88,12 @@ describe.each([
       expect(await ref.ask({ type: "askSelfDetached" })).toBe("me");
     });
 
+    test("is told that waiting for room in its own inbox would deadlock", async () => {
+      const { ref } = await setUp();
+      await ref.ask({ type: "restSelf" });
+      expect(await ref.ask({ type: "floodSelf" })).toMatchObject({ code: "DEADLOCK" });
+    });
+
     test("throws errors that keep their listed class, fields, cause and stack", async () => {
       const { ref } = await setUp({}, { errors: [QuotaError] });
       const error = await failureOf(ref.ask({ type: "quota" }));

@@ -7,6 +7,8 @@ export interface Load {
 }
 
 export const LARGEST_WINDOW: Load = { messages: 16_384, bytes: 4 * 1024 * 1024 };
+/** Nothing else paces a loop of sends, and every other sender waits behind what it has put in an inbox. */
+export const MAX_SENDS_IN_WINDOW = 2048;
 /** Whatever waits in an inbox delays everyone else's calls, so senders are slowed early. */
 const LARGEST_CROWD: Load = { messages: 4096, bytes: 8 * 1024 * 1024 };
 

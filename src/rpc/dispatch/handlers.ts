@@ -18,8 +18,17 @@ const handlersRule = rules.rule(
     typeof value === "function" ||
     (rules.object(value) === undefined &&
       !(Symbol.iterator in (value as object)) &&
+      !hasClassMethods(value as object) &&
       Object.values(value as object).every((handler) => typeof handler === "function")),
 );
+
+/** Only own keys are handlers, so these would never be called. */
+function hasClassMethods(table: object): boolean {
+  const prototype: object | null = Object.getPrototypeOf(table);
+  if (!prototype || !Object.getPrototypeOf(prototype) || !Object.hasOwn(prototype, "constructor"))
+    return false;
+  return Reflect.ownKeys(prototype).length > 1;
+}
 
 export function checkEndpoint(name: string, endpoint: unknown): asserts endpoint is EndpointDefinition {
   checkOption(`endpoint ${quote(name)}`, endpoint, rules.object);

@@ -1,3 +1,4 @@
+import { AsyncResource } from "node:async_hooks";
 import { clockMs } from "../../common/clock.js";
 import { Queue } from "../../common/queue.js";
 
@@ -8,7 +9,7 @@ const SLICE_MS = 1;
  * Handlers that are quicker than that then keep up with the socket, and never need the queue.
  */
 const ARRIVAL_MS = 0.004;
-const MOST_SAVED_MS = 3;
+const LONGEST_SLICE_MS = 4;
 
 export interface Runnable {
   /** Belongs to the loop. */
@@ -21,6 +22,7 @@ export interface Runnable {
 export class MessageLoop {
   readonly #ready = new Queue<Runnable>();
   #sliceEnd = 0;
+  #latestSliceEnd = 0;
   /** The event loop has not turned since the slice began. */
   #awaitsTurn = false;
   #isRunning = false;
@@ -28,7 +30,7 @@ export class MessageLoop {
 
   /** Call for each message from a socket. Says whether it may skip the queue, and be read in place. */
   admitsArrival(now: number): boolean {
-    if (this.#awaitsTurn) this.#sliceEnd = Math.min(this.#sliceEnd + ARRIVAL_MS, now + MOST_SAVED_MS);
+    if (this.#awaitsTurn) this.#sliceEnd = Math.min(this.#sliceEnd + ARRIVAL_MS, this.#latestSliceEnd);
     return this.#ready.length === 0 && !this.#isRunning && this.#hasTime(now);
   }
 
@@ -41,7 +43,8 @@ export class MessageLoop {
     void Promise.resolve().then(this.#wake);
   }
 
-  readonly #wake = (): void => {
+  /** Bound, or each handler would see the AsyncLocalStorage of whichever caller woke the loop. */
+  readonly #wake = AsyncResource.bind((): void => {
     this.#isWaking = false;
     this.#isRunning = true;
     try {
@@ -53,7 +56,7 @@ export class MessageLoop {
     } finally {
       this.#isRunning = false;
     }
-  };
+  });
 
   /**
    * Wall time, so that what async handlers do between their awaits counts too. A slice may span turns,
@@ -63,6 +66,7 @@ export class MessageLoop {
     if (now < this.#sliceEnd) return true;
     if (this.#awaitsTurn) return false;
     this.#sliceEnd = now + SLICE_MS;
+    this.#latestSliceEnd = now + LONGEST_SLICE_MS;
     this.#awaitsTurn = true;
     setImmediate(this.#turned);
     return true;

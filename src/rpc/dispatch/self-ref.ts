@@ -1,3 +1,4 @@
+import { RpcError } from "../../common/errors.js";
 import { quote } from "../../common/text.js";
 import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { PendingAsk } from "../calls/pending-ask.js";
@@ -6,7 +7,7 @@ import type { PendingAsk } from "../calls/pending-ask.js";
 const SEARCH_DEPTH = 2;
 const SEARCH_WIDTH = 32;
 
-/** `context.self`. It knows which run it was given to, and so can tell an ask that would wait for ever. */
+/** `context.self`. It knows which run it was given to, and so can tell a wait that would never end. */
 export class SelfRef extends EndpointRef {
   #blocksInbox: (() => boolean) | undefined;
 
@@ -27,18 +28,30 @@ export class SelfRef extends EndpointRef {
     }
   }
 
+  override drained(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      super.drained().then(resolve, reject);
+      this.#ifStillBlocking(() => {
+        const text = this.#deadlockText("waited for room in its own inbox", "Return detached(promise)");
+        reject(new RpcError("DEADLOCK", text));
+      });
+    });
+  }
+
   protected override post(ask: PendingAsk, message: unknown): void {
     super.post(ask, message);
+    this.#ifStillBlocking(() =>
+      ask.giveUp("DEADLOCK", this.#deadlockText("asked itself", "Return detached(promise), use send")),
+    );
+  }
+
+  /** Looks a turn later, by when a handler that returns or detaches has done so. */
+  #ifStillBlocking(deadlocked: () => void): void {
     const blocksInbox = this.#blocksInbox;
-    if (!blocksInbox) return;
-    // A turn later, by when a handler that returns or detaches has done so.
-    setImmediate(() => {
-      if (!blocksInbox()) return;
-      ask.giveUp(
-        "DEADLOCK",
-        `Endpoint ${quote(this.name)} asked itself while it was busy, and would wait for ever. ` +
-          "Return detached(promise), use send, or raise its concurrency",
-      );
-    });
+    if (blocksInbox) setImmediate(() => blocksInbox() && deadlocked());
+  }
+
+  #deadlockText(deed: string, advice: string): string {
+    return `Endpoint ${quote(this.name)} ${deed} while it was busy, and would wait for ever. ${advice}, or raise its concurrency`;
   }
 }

@@ -1,7 +1,7 @@
 import { ByteWriter } from "../../common/bytes.js";
 import type { TransportClient } from "../../transport/client.js";
 import type { Backlog } from "../dispatch/backlog.js";
-import { type Load, reaches } from "../dispatch/capacity.js";
+import { type Load, MAX_SENDS_IN_WINDOW, reaches } from "../dispatch/capacity.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Kind, protocolError, writeName } from "./protocol.js";
 
@@ -27,7 +27,9 @@ interface Account {
 export class ReceiveCredit {
   readonly #client: TransportClient;
   readonly #window: Load;
-  readonly #quarterWindow: Load;
+  /** A quarter of what the sender may have unconfirmed. */
+  readonly #dueAfterAsk: Load;
+  readonly #dueAfterSend: Load;
   readonly #accounts = new Map<string, Account>();
   #newAccounts = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -36,7 +38,9 @@ export class ReceiveCredit {
   constructor(client: TransportClient, window: Load) {
     this.#client = client;
     this.#window = window;
-    this.#quarterWindow = { messages: window.messages / 4, bytes: window.bytes / 4 };
+    const bytes = window.bytes / 4;
+    this.#dueAfterAsk = { messages: window.messages / 4, bytes };
+    this.#dueAfterSend = { messages: Math.min(window.messages, MAX_SENDS_IN_WINDOW) / 4, bytes };
   }
 
   /** Call as a message arrives. Throws if the peer had no credit for it. */
@@ -52,7 +56,7 @@ export class ReceiveCredit {
   admitted(account: Account, backlog: Backlog | undefined, { source, wantsReply }: InboxMessage): void {
     if (account.isWithheld) return;
     if (backlog?.holdsBack(source)) this.#withhold(account, backlog, source);
-    else if (reaches(account, this.#quarterWindow)) this.#pay([account]);
+    else if (reaches(account, wantsReply ? this.#dueAfterAsk : this.#dueAfterSend)) this.#pay([account]);
     else this.#payWithin(wantsReply ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 

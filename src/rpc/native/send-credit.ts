@@ -1,6 +1,6 @@
 import type { ByteReader } from "../../common/bytes.js";
 import { Queue } from "../../common/queue.js";
-import { LARGEST_WINDOW, type Load, reaches } from "../dispatch/capacity.js";
+import { LARGEST_WINDOW, type Load, MAX_SENDS_IN_WINDOW, reaches } from "../dispatch/capacity.js";
 import type { KeepAlive } from "../keep-alive.js";
 import { protocolError, readName } from "./protocol.js";
 
@@ -10,6 +10,7 @@ export const AN_ASK: unique symbol = Symbol("ask");
 class InFlight implements Load {
   messages = 0;
   bytes = 0;
+  sends = 0;
   /** The newest of the messages, from the first send on. An endpoint that is only asked never needs it. */
   contents: Queue<unknown> | undefined = undefined;
 }
@@ -37,7 +38,7 @@ export class SendCredit {
   /** Any room at all admits one message, however large. */
   allows(endpoint: string): boolean {
     const inFlight = this.#endpoints.get(endpoint);
-    return !inFlight || !reaches(inFlight, this.#window);
+    return !inFlight || (!reaches(inFlight, this.#window) && inFlight.sends < MAX_SENDS_IN_WINDOW);
   }
 
   spend(endpoint: string, bytes: number, content: unknown): void {
@@ -48,9 +49,12 @@ export class SendCredit {
     }
     inFlight.messages++;
     inFlight.bytes += bytes;
-    if (content !== AN_ASK) inFlight.contents ??= new Queue();
+    if (content !== AN_ASK) {
+      inFlight.contents ??= new Queue();
+      inFlight.sends++;
+      if (this.#sends++ === 0) this.#keepAlive.hold();
+    }
     inFlight.contents?.push(content);
-    if (content !== AN_ASK && this.#sends++ === 0) this.#keepAlive.hold();
   }
 
   receive(record: ByteReader): void {
@@ -65,23 +69,25 @@ export class SendCredit {
       inFlight.messages -= messages;
       inFlight.bytes -= bytes;
       const { contents } = inFlight;
-      while (contents && contents.length > inFlight.messages) this.#confirm(contents.shift());
+      while (contents && contents.length > inFlight.messages) this.#confirm(inFlight, contents.shift());
       if (inFlight.messages === 0) this.#endpoints.delete(endpoint);
     }
   }
 
   /** Passes on each send that the peer may never have got. */
   close(unconfirmed: (endpoint: string, content: unknown) => void): void {
-    for (const [endpoint, { contents }] of this.#endpoints) {
-      for (const content of contents?.takeAll() ?? []) {
-        this.#confirm(content);
+    for (const [endpoint, inFlight] of this.#endpoints) {
+      for (const content of inFlight.contents?.takeAll() ?? []) {
+        this.#confirm(inFlight, content);
         if (content !== AN_ASK) unconfirmed(endpoint, content);
       }
     }
     this.#endpoints.clear();
   }
 
-  #confirm(content: unknown): void {
-    if (content !== AN_ASK && --this.#sends === 0) this.#keepAlive.release();
+  #confirm(inFlight: InFlight, content: unknown): void {
+    if (content === AN_ASK) return;
+    inFlight.sends--;
+    if (--this.#sends === 0) this.#keepAlive.release();
   }
 }

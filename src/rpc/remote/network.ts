@@ -1,3 +1,4 @@
+import { AsyncResource } from "node:async_hooks";
 import { formatAddress, type RpcAddress } from "../../common/address.js";
 import type { ByteReader } from "../../common/bytes.js";
 import { clockMs } from "../../common/clock.js";
@@ -40,6 +41,10 @@ export class Network implements OutboxOwner, ChannelOwner {
   readonly #flushed = new Waiters();
   readonly #holdForOutboxes: (held: boolean) => void;
   readonly #holdForCallbacks: (held: boolean) => void;
+  /** Bound, or what a socket brings would be handled in the AsyncLocalStorage of the call that dialled it. */
+  readonly #connect = AsyncResource.bind((address: RpcAddress) =>
+    this.#factory.createUnmanagedClient(address),
+  );
   #server: TransportServer | undefined;
 
   constructor(calls: CallServices, dispatcher: Dispatcher, local: LocalRoute) {
@@ -99,7 +104,7 @@ export class Network implements OutboxOwner, ChannelOwner {
     const dueAt = clockMs() + connectTimeoutMs;
     let client: TransportClient | undefined;
     try {
-      client = await this.#factory.createUnmanagedClient(address);
+      client = await this.#connect(address);
       const channel = this.#channels.get(client);
       if (!channel) throw failed("it closed the connection");
       channel.cancelDeadline = setDeadline(dueAt - clockMs(), () =>

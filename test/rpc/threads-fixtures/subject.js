@@ -74,6 +74,13 @@ export default function subject({ probe, concurrency, hooks = [], shared, ...dat
       self: (_, { self }) => ({ self }),
       askSelf: (_, { self }) => self.ask({ type: "echo", value: "me" }).catch(summary),
       askSelfDetached: (_, { self }) => detached(self.ask({ type: "echo", value: "me" })),
+      async floodSelf(_, { self }) {
+        for (let n = 0; n < 100_000; n++) {
+          const error = self.send({ type: "add", n }) || (await self.drained().catch(summary));
+          if (error?.code) return error;
+        }
+      },
+      restSelf: (_, { self }) => self.drained(),
       relay: ({ ref, message, options }) =>
         ref
           .ask(message, options)
