@@ -40,7 +40,7 @@ export const rules = {
 
 /** Refuses an unknown option or a bad value, by name. An option that is undefined counts as absent. */
 export function checkOptions(what: string, options: unknown, known: Readonly<Record<string, Rule>>): void {
-  checkOption(`the options of ${what}`, options, rules.object);
+  checkOption(`options for ${what}`, options, rules.object);
   for (const [name, value] of Object.entries(options as object)) {
     const check = Object.hasOwn(known, name) ? known[name] : undefined;
     if (!check) {
@@ -59,7 +59,7 @@ export function checkOption(name: string, value: unknown, check: Rule): void {
 
 /** Strings are not shown: one in the wrong place may be a secret. */
 function describe(value: unknown): string {
-  if (typeof value === "string") return value === "" ? "an empty string" : "another string";
+  if (typeof value === "string") return value === "" ? "an empty string" : "a string (not shown)";
   if (typeof value === "function") return "a function";
   if (typeof value === "object" && value !== null) return Array.isArray(value) ? "an array" : "an object";
   return printable(String(value));

@@ -71,27 +71,37 @@ export type Remote<T> = unknown extends T
         : T extends ReadonlySet<infer Item>
           ? Set<Remote<Item>>
           : T extends readonly unknown[]
-            ? { [I in keyof T]: Remote<T[I]> }
+            ? RemoteItems<T>
             : T extends CannotTravel
               ? never
               : T extends object
                 ? { [K in keyof T as T[K] extends AnyFunction ? never : K]: Remote<T[K]> }
                 : T;
 
-export type Parameter<F> = F extends (message: infer M, ...rest: never[]) => unknown ? M : never;
-type Input<F> = F extends Accepts<infer I> ? I : Parameter<F>;
+/** Only a tuple is mapped. An array type is resolved lazily, which a recursive type such as JSON needs. */
+type RemoteItems<T extends readonly unknown[]> = T[number][] extends T
+  ? T extends unknown[]
+    ? Remote<T[number]>[]
+    : readonly Remote<T[number]>[]
+  : { [I in keyof T]: Remote<T[I]> };
+
+/** What a handler is given. */
+export type MessageOf<F> = F extends (message: infer M, ...rest: never[]) => unknown ? M : never;
+type Input<F> = F extends Accepts<infer I> ? I : MessageOf<F>;
 type Fields<F> = unknown extends Input<F> ? unknown : Input<F>;
 type Undetached<R> = R extends Detached<infer Reply> ? Reply : R;
-export type Output<F> = F extends (...args: never[]) => infer R ? Undetached<Awaited<R>> : never;
+/** What a handler replies, at once or later. */
+export type ReplyOf<F> = F extends (...args: never[]) => infer R ? Undetached<Awaited<R>> : never;
 
+// These two, like MessageOf, ReplyOf and Audited, are public so that the declarations of generic code can name them.
 export type AskHandlers<P> = P extends { receiveAndReply: infer H } ? H : Record<never, never>;
 export type SendHandlers<P> = P extends { receive: infer H } ? H : Record<never, never>;
 type Tagged<H, K> = K extends keyof H ? Flat<{ type: K } & Fields<H[K]>> : never;
 
 /** Handlers as their callers see them. */
 export type Contract<H> = H extends AnyFunction
-  ? (message: Input<H>) => Remote<Output<H>>
-  : { [K in keyof H]: (message: Fields<H[K]>) => Remote<Output<H[K]>> };
+  ? (message: Input<H>) => Remote<ReplyOf<H>>
+  : { [K in keyof H]: (message: Fields<H[K]>) => Remote<ReplyOf<H[K]>> };
 
 /** `type` picks the handler, so no handler can use it for data. */
 export type WithoutTypeField<H> = {
@@ -120,11 +130,11 @@ export type Audited<Asks, Sends> = [Misdeclared<Asks> | Misdeclared<Sends>] exte
     };
 
 type Ask<H> = H extends AnyFunction
-  ? (message: Input<H>, options?: AskOptions) => Promise<Remote<Output<H>>>
+  ? (message: Input<H>, options?: AskOptions) => Promise<Remote<ReplyOf<H>>>
   : <K extends keyof H & string>(
       message: { type: K } & Tagged<H, K>,
       options?: AskOptions,
-    ) => Promise<Remote<Output<H[K]>>>;
+    ) => Promise<Remote<ReplyOf<H[K]>>>;
 
 type Send<H> = H extends AnyFunction
   ? (message: Input<H>, options?: SendOptions) => boolean

@@ -5,11 +5,11 @@ import type {
   Audited,
   Contract,
   Detached,
+  MessageOf,
   Metadata,
-  Output,
-  Parameter,
   Peer,
   Ref,
+  ReplyOf,
   SendHandlers,
   WithoutTypeField,
 } from "../common/ref.js";
@@ -75,9 +75,9 @@ export interface EndpointDefinition extends Hooks {
 
 type Reply<R> = R | Detached<R> | PromiseLike<R | Detached<R>>;
 type HandlerFor<F, P, S> = (
-  message: Parameter<F>,
+  message: MessageOf<F>,
   context: Context<P>,
-) => S extends "receive" ? unknown : Reply<Output<F>>;
+) => S extends "receive" ? unknown : Reply<ReplyOf<F>>;
 
 /** The handlers that protocol `P` calls for, and any hooks. */
 export type Implementation<P> = Hooks<P> & {

@@ -13,7 +13,7 @@ const PEER_LEFT = new Set(["CONNECTION_CLOSED", "CONNECTION_IDLE", "PEER_UNRESPO
 
 /** Resolves if the ref's endpoint exists. With `waitForPeer` it also waits for the endpoint to be set up. */
 export async function lookUp(ref: EndpointRef, options: AskOptions, stopping: AbortSignal): Promise<void> {
-  checkAskOptions(options);
+  checkAskOptions(options, "setupEndpointRef");
   const { settings } = ref.route.services;
   const verifier = new EndpointRef(ref.route, VERIFIER_NAME, ref.address);
   let timeoutMs = options.timeoutMs ?? settings.lookupTimeoutMs;

@@ -163,7 +163,10 @@ const SETUP: { readonly [K in keyof Setup]: Rule } = {
   dialect: rules.oneOf("auto", "spark"),
   scala: rules.oneOf("2.12", "2.13"),
   classes: rules.array,
-  errors: listOf("Error classes", (item) => typeof item === "function" && item.prototype instanceof Error),
+  errors: listOf(
+    "subclasses of Error",
+    (item) => typeof item === "function" && item.prototype instanceof Error,
+  ),
   interceptors: listOf(
     "objects with an outgoing or incoming method",
     (item) => hasMethod(item, "outgoing") || hasMethod(item, "incoming"),
@@ -201,10 +204,14 @@ export async function resolveSettings(options: RpcEnvOptions): Promise<Settings>
     maxFrameBytes: limits.maxMessageBytes + FRAME_SLACK_BYTES,
     maxUnsentBytes: Math.max(limits.maxOutboxBytes, 64 * MiB) + 2 * limits.maxMessageBytes,
     maxConnections: limits.maxConnections,
-    auth: auth && (await import("../security/index.js")).sharedSecret(auth),
     tls: tls && concealing({ ...tls }),
     lookup: options.lookup,
     allowUnauthenticated: options.allowUnauthenticated,
   };
-  return { ...rest, ...limits, transport };
+  const authenticator = auth && (await authenticatorFor({ ...auth }));
+  return { ...rest, ...limits, transport: { ...transport, auth: authenticator } };
+}
+
+async function authenticatorFor(auth: AuthOptions): Promise<TransportOptions["auth"]> {
+  return (await import("../security/index.js")).sharedSecret(auth);
 }

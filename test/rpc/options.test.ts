@@ -11,7 +11,7 @@ async function expectRefusal(action, code, text) {
 
 describe("a bad option is refused by name", () => {
   it.each([
-    [null, "options of RpcEnv.create"],
+    [null, "options for RpcEnv.create"],
     [{ prot: 0 }, '"prot"'],
     [{ port: "7077" }, "port"],
     [{ port: 65_536 }, "port"],
@@ -106,4 +106,21 @@ it.each([
   const env = await createEnv();
   await expectRefusal(() => env.setupEndpointRef(uri), "INVALID_URI", String(uri));
   await expectRefusal(() => env.endpointRef(uri), "INVALID_URI", problem);
+});
+
+it("refuses a class instance as a handler table, whose methods would never be called", async () => {
+  class Handlers {
+    add() {}
+  }
+  const env = await createEnv();
+  expect(() => env.setupEndpoint("it", { receiveAndReply: new Handlers() })).toThrow("plain object");
+});
+
+it("takes the options as they are at the call", async () => {
+  const auth = { secret: "first", mode: "sasl" };
+  const creating = createEnv({ port: 0, auth });
+  auth.secret = "second";
+  const { uri } = (await creating).setupEndpoint("it", {});
+  const client = await createEnv({ auth: { ...auth, secret: "first" } });
+  expect((await client.setupEndpointRef(uri)).name).toBe("it");
 });

@@ -28,6 +28,16 @@ is<{ at: Date; bytes: Buffer; error: Error }>()(arriving<{ at: Date; bytes: Buff
 is<Ref<Worker>>()(arriving<Ref<Worker>>());
 is<JavaObject>()(arriving<JavaObject>());
 is<unknown>()(arriving<unknown>());
+is<readonly { x: number }[]>()(arriving<readonly Point[]>());
+
+type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
+const documents = env.setupEndpoint(
+  "documents",
+  defineEndpoint({ receiveAndReply: { swap: ({ value }: { value: Json }): Json => value } }),
+);
+export const document: Json = await documents.ask({ type: "swap", value: [{ deep: [1, null] }] });
+// @ts-expect-error A Date is not JSON.
+documents.ask({ type: "swap", value: [{ deep: [new Date()] }] });
 is<{ pending: never }>()(arriving<{ pending: Promise<number> }>());
 arriving<Tree>() satisfies Tree;
 

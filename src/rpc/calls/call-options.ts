@@ -21,8 +21,8 @@ const metadata = rules.rule(`an object of up to ${MAX_METADATA_ENTRIES} strings`
 const SEND_OPTIONS = { metadata };
 const ASK_OPTIONS = { timeoutMs: rules.duration, signal: rules.signal, waitForPeer: rules.boolean, metadata };
 
-export function checkAskOptions(options: unknown): void {
-  checkOptions("ask", options, ASK_OPTIONS);
+export function checkAskOptions(options: unknown, what = "ask"): void {
+  checkOptions(what, options, ASK_OPTIONS);
 }
 
 export function checkSendOptions(options: unknown): void {

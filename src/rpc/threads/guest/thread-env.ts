@@ -54,7 +54,7 @@ export class ThreadEnv implements Pick<RpcEnv, keyof RpcEnv> {
   }
 
   async setupEndpointRef<P>(uri: string, options: AskOptions = {}): Promise<Ref<P>> {
-    checkAskOptions(options);
+    checkAskOptions(options, "setupEndpointRef");
     const { signal, ...rest } = options;
     return (await this.#host.call("setupEndpointRef", [uri, rest], signal)) as Ref<P>;
   }
