@@ -67,7 +67,7 @@ for (const { id, workload } of chosen) {
     const outcome = { title: workload.title, rows, targets: reached };
     printOutcome(outcome);
     targets.push(...reached.map((target) => ({ ...target, name: `${id}: ${target.name}` })));
-    if (settings.save && !settings.contestants && !settings.profile) await saveOutcome(id, outcome, settings);
+    if (settings.save && !settings.contestants && !settings.profile) await saveOutcome(id, outcome);
   } catch (error) {
     console.error(`${id} failed:`, error);
     process.exitCode = 1;

@@ -107,16 +107,18 @@ export async function connect(port: number): Promise<Connection> {
   const socket = createConnection({ host: HOST, port, noDelay: true });
   await once(socket, "connect");
   const writer = new FrameWriter(socket);
-  const pending = new Map<number, (reply: never) => void>();
+  // An id is an index that is used again, which is quicker than a Map.
+  const pending: ((reply: never) => void)[] = [];
+  const freeIds: number[] = [];
   readFrames(socket, (id, _kind, value) => {
-    pending.get(id)?.(value as never);
-    pending.delete(id);
+    pending[id]?.(value as never);
+    freeIds.push(id);
   });
-  let lastId = 0;
   const call = <T>(kind: number, value: unknown): Promise<T> =>
     new Promise((resolve) => {
-      pending.set(++lastId, resolve);
-      writer.write(lastId, kind, value);
+      const id = freeIds.pop() ?? pending.length;
+      pending[id] = resolve;
+      writer.write(id, kind, value);
     });
   return {
     echo: {

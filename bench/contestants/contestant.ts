@@ -6,8 +6,12 @@ export const HOST = "127.0.0.1";
 /** The modules of this folder that are a {@link Contestant}. */
 export type ContestantName = "flintwire" | "bare" | "grpc" | "moleculer" | "capnweb";
 
-/** How a suite varies flintwire. Empty means default options. */
+/** How a suite varies a contestant. Empty means default options. */
 export interface Setup {
+  /** The load is large binary messages, for which a peer's docs may advise other settings. */
+  readonly binary?: boolean;
+  /** flintwire's handler is an async function. */
+  readonly asyncHandler?: boolean;
   readonly env?: RpcEnvOptions;
   /** Spreads the asks over this many endpoints. */
   readonly endpoints?: number;

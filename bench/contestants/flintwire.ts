@@ -31,11 +31,15 @@ function optionsFor({ env, hooks }: Setup): RpcEnvOptions {
 
 export async function serve(setup: Setup): Promise<number> {
   const env = await RpcEnv.create({ ...optionsFor(setup), port: 0 });
+  const echo: (message: unknown) => unknown = setup.asyncHandler
+    ? async (message: unknown) => message
+    : (message: unknown) => message;
   for (let i = 0; i < (setup.endpoints ?? 1); i++) {
-    env.setupEndpoint(`echo-${i}`, defineEndpoint({ receiveAndReply: (message: unknown) => message }));
+    env.setupEndpoint(`echo-${i}`, defineEndpoint({ receiveAndReply: echo }));
   }
   let received = 0;
-  env.setupEndpoint("sink", defineEndpoint({ receive: () => received++, receiveAndReply: () => received }));
+  const receive: () => unknown = setup.asyncHandler ? async () => received++ : () => received++;
+  env.setupEndpoint("sink", defineEndpoint({ receive, receiveAndReply: () => received }));
   return env.address.port;
 }
 

@@ -3,26 +3,31 @@ import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 import { loadSync } from "@grpc/proto-loader";
 import { projectPath } from "../harness/paths.js";
-import { type Connection, HOST } from "./contestant.js";
+import { type Connection, HOST, type Setup } from "./contestant.js";
 
 type Sink = grpc.ClientDuplexStream<{ text: string }, { count: number }>;
 
 const definition = loadSync(projectPath("bench/contestants/echo.proto"), { defaults: true });
 const Echo = grpc.loadPackageDefinition(definition).Echo as grpc.ServiceClientConstructor;
 
-export function serve(): Promise<number> {
+function optionsFor({ binary }: Setup): grpc.ChannelOptions {
+  return binary ? { "grpc-node.flow_control_window": 16 * 1024 * 1024 } : {};
+}
+
+export function serve(setup: Setup): Promise<number> {
   let received = 0;
   const echo: grpc.handleUnaryCall<unknown, unknown> = (call, reply) => reply(null, call.request);
   const sink: grpc.handleBidiStreamingCall<{ text: string }, { count: number }> = (call) => {
     call.on("data", ({ text }) => (text === "" ? call.write({ count: received }) : received++));
   };
-  const server = new grpc.Server();
+  const server = new grpc.Server(optionsFor(setup));
   server.addService(Echo.service, { echoText: echo, echoStatus: echo, echoBytes: echo, sink });
   return promisify(server.bindAsync).call(server, `${HOST}:0`, grpc.ServerCredentials.createInsecure());
 }
 
-export async function connect(port: number): Promise<Connection> {
+export async function connect(port: number, setup: Setup): Promise<Connection> {
   const client = new Echo(`${HOST}:${port}`, grpc.credentials.createInsecure(), {
+    ...optionsFor(setup),
     // Otherwise all the clients of a process share one socket.
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_http_proxy": 0,

@@ -1,6 +1,6 @@
 import { type ListenOptions, Server } from "node:net";
 import Moleculer from "moleculer";
-import { type Connection, HOST } from "./contestant.js";
+import { type Connection, HOST, type Setup } from "./contestant.js";
 
 // Moleculer's TCP transporter listens on every interface, and has no setting for a host.
 const { listen } = Server.prototype;
@@ -17,7 +17,11 @@ interface TcpTransporter {
   sendGossipRequest(): void;
 }
 
-function createBroker(nodeID: string, urls: string[]): [Moleculer.ServiceBroker, TcpTransporter] {
+function createBroker(
+  nodeID: string,
+  urls: string[],
+  setup: Setup,
+): [Moleculer.ServiceBroker, TcpTransporter] {
   const options = {
     udpDiscovery: false,
     port: 0,
@@ -28,6 +32,8 @@ function createBroker(nodeID: string, urls: string[]): [Moleculer.ServiceBroker,
   const broker = new Moleculer.ServiceBroker({
     nodeID,
     logger: false,
+    // JSON, its default, would spell a Buffer as a list of numbers.
+    serializer: setup.binary ? "CBOR" : "JSON",
     transporter: { type: "TCP", options },
   });
   const transporter = broker.transit?.tx as unknown as TcpTransporter;
@@ -36,8 +42,8 @@ function createBroker(nodeID: string, urls: string[]): [Moleculer.ServiceBroker,
   return [broker, transporter];
 }
 
-export async function serve(): Promise<number> {
-  const [broker, transporter] = createBroker("server", []);
+export async function serve(setup: Setup): Promise<number> {
+  const [broker, transporter] = createBroker("server", [], setup);
   let received = 0;
   broker.createService({
     name: "bench",
@@ -50,20 +56,15 @@ export async function serve(): Promise<number> {
 
 let clients = 0;
 
-export async function connect(port: number): Promise<Connection> {
-  const [broker, transporter] = createBroker(`client-${clients++}`, [`${HOST}:${port}/server`]);
+export async function connect(port: number, setup: Setup): Promise<Connection> {
+  const [broker, transporter] = createBroker(`client-${clients++}`, [`${HOST}:${port}/server`], setup);
   await broker.start();
   // Spares the wait for the first round of gossip.
   transporter.sendGossipRequest();
   await broker.waitForServices("bench", 30_000, 50);
   const echo = <T>(message: T): Promise<T> => broker.call("bench.echo", message);
   return {
-    echo: {
-      string: echo,
-      object: echo,
-      // Its default serializer is JSON, which would spell a Buffer as a list of numbers.
-      binary: async (data) => Buffer.from(await echo((data as Buffer).toString("base64")), "base64"),
-    },
+    echo: { string: echo, object: echo, binary: echo },
     send: (text) => void broker.emit("sent", text),
     received: () => broker.call("bench.received"),
   };

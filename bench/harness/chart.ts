@@ -5,6 +5,7 @@ import { SPARK_VERSION } from "./spark-pair.js";
 
 const CHARTED = ["asks/string", "asks/object"];
 const LABELS: Record<string, string> = {
+  "flintwire-async": "flintwire, async handler",
   "flintwire-spark": "flintwire, Spark dialect",
   spark: `Spark ${SPARK_VERSION} (JVM)`,
   bare: "bare socket, no RPC layer",

@@ -21,6 +21,7 @@ export async function nodeEcho(
     contestant,
     setup.env?.dialect,
     setup.env?.auth?.mode,
+    setup.asyncHandler ? "async" : "",
     scenario.kind,
     scenario.inFlight,
   ].join(" ");

@@ -5,7 +5,7 @@ import { availableParallelism, cpus } from "node:os";
 import { drawChart } from "./chart.js";
 import type { Row } from "./figures.js";
 import { projectPath } from "./paths.js";
-import type { Settings, Target } from "./run.js";
+import type { Target } from "./run.js";
 
 const RESULTS = projectPath("bench/results.json");
 const CHART = projectPath("docs/benchmark.svg");
@@ -19,19 +19,17 @@ export interface Outcome {
 export interface SavedOutcome extends Outcome {
   readonly date: string;
   readonly machine: string;
-  readonly secondsPerRound: number;
 }
 
 /** By "suite/workload". */
 export type Results = Record<string, SavedOutcome>;
 
 /** Replaces one workload as a whole, because only figures from the same run can be compared. */
-export async function saveOutcome(id: string, outcome: Outcome, { seconds }: Settings): Promise<void> {
+export async function saveOutcome(id: string, outcome: Outcome): Promise<void> {
   const results: Results = existsSync(RESULTS) ? JSON.parse(await readFile(RESULTS, "utf8")) : {};
   results[id] = {
     date: new Date().toISOString().slice(0, 10),
     machine: `${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.versions.node}`,
-    secondsPerRound: seconds,
     ...outcome,
   };
   const rounded = (_key: string, value: unknown): unknown =>

@@ -5,19 +5,24 @@ import { atLeast, type Run, type Target, type Workload } from "../harness/run.js
 const NODE_PEERS = ["grpc", "moleculer", "capnweb"];
 const ALL_PEERS = ["spark", ...NODE_PEERS];
 
+/** grpc-js makes so few calls that it takes this long to be compiled. */
+const WARM_UP_SECONDS = 5;
+
 function everyone(scenario: Scenario): (run: Run) => Promise<Row[]> {
+  const peerSetup = { binary: scenario.kind === "binary" };
   return (run) =>
     run.compare(
       {
         flintwire: () => nodeEcho(run, "flintwire", scenario),
+        "flintwire-async": () => nodeEcho(run, "flintwire", scenario, { asyncHandler: true }),
         "flintwire-spark": () => nodeEcho(run, "flintwire", scenario, { env: { dialect: "spark" } }),
         spark: () => sparkEcho(run, scenario),
         bare: () => nodeEcho(run, "bare", scenario),
-        grpc: () => nodeEcho(run, "grpc", scenario),
-        moleculer: () => nodeEcho(run, "moleculer", scenario),
+        grpc: () => nodeEcho(run, "grpc", scenario, peerSetup),
+        moleculer: () => nodeEcho(run, "moleculer", scenario, peerSetup),
         capnweb: () => nodeEcho(run, "capnweb", scenario),
       },
-      scenario.pinned ? run.finePace : {},
+      { ...(scenario.pinned && run.finePace), warmUpSeconds: WARM_UP_SECONDS },
     );
 }
 
