@@ -1,8 +1,9 @@
-export interface Timed {
+import { Bag, type Slotted } from "../../common/bag.js";
+
+export interface Timed extends Slotted {
   readonly startedAt: number;
-  /** These two belong to {@link Deadlines}. */
+  /** Belongs to {@link Deadlines}. */
   bucket: Bucket | undefined;
-  slot: number;
   expire(): void;
 }
 
@@ -10,8 +11,8 @@ export interface Timed {
 export interface Bucket {
   readonly dueAt: number;
   readonly timer: NodeJS.Timeout;
-  /** In no order. A linked list would be slower for the garbage collector to walk. */
-  readonly items: Timed[];
+  /** A linked list would be slower for the garbage collector to walk. */
+  readonly items: Bag<Timed>;
 }
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -33,19 +34,15 @@ export class Deadlines {
     const dueAt = Math.ceil((now + timeoutMs) / slack) * slack;
     const bucket = this.#newest?.dueAt === dueAt ? this.#newest : this.#switchTo(dueAt, now);
     item.bucket = bucket;
-    item.slot = bucket.items.push(item) - 1;
+    bucket.items.add(item);
   }
 
   remove(item: Timed): void {
-    const { bucket, slot } = item;
+    const { bucket } = item;
     if (!bucket) return;
     item.bucket = undefined;
-    const last = bucket.items.pop() as Timed;
-    if (last !== item) {
-      bucket.items[slot] = last;
-      last.slot = slot;
-    }
-    if (bucket.items.length === 0 && bucket !== this.#newest) this.#drop(bucket);
+    bucket.items.delete(item);
+    if (bucket.items.size === 0 && bucket !== this.#newest) this.#drop(bucket);
   }
 
   close(): void {
@@ -53,12 +50,12 @@ export class Deadlines {
   }
 
   #switchTo(dueAt: number, now: number): Bucket {
-    if (this.#newest?.items.length === 0) this.#drop(this.#newest);
+    if (this.#newest?.items.size === 0) this.#drop(this.#newest);
     const bucket: Bucket = this.#buckets.get(dueAt) ?? {
       dueAt,
       // Node's timers can be a millisecond early by this clock.
       timer: setTimeout(() => this.#expire(bucket), Math.min(dueAt - now + 1, LONGEST_TIMER_MS)).unref(),
-      items: [],
+      items: new Bag(),
     };
     this.#buckets.set(dueAt, bucket);
     this.#newest = bucket;
@@ -67,7 +64,7 @@ export class Deadlines {
 
   #expire(bucket: Bucket): void {
     this.#drop(bucket);
-    for (const item of bucket.items.toSorted((a, b) => a.startedAt - b.startedAt)) item.expire();
+    for (const item of bucket.items.toArray().sort((a, b) => a.startedAt - b.startedAt)) item.expire();
   }
 
   #drop(bucket: Bucket): void {

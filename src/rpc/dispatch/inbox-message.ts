@@ -1,3 +1,4 @@
+import type { Slotted } from "../../common/bag.js";
 import type { ByteReader } from "../../common/bytes.js";
 import type { RpcError } from "../../common/errors.js";
 import type { Metadata, Peer } from "../../common/ref.js";
@@ -22,7 +23,7 @@ export interface MessageSource {
 }
 
 /** A request on its way to a handler. It stays encoded while it waits, so its size is its real cost. */
-export abstract class InboxMessage {
+export abstract class InboxMessage implements Slotted {
   readonly source: MessageSource;
   readonly endpoint: string;
   /** Holds the encoded content between `start` and `end`, until it is read. */
@@ -38,6 +39,7 @@ export abstract class InboxMessage {
   timeoutMs = 0;
   idHigh = 0;
   idLow = 0;
+  slot = 0;
   started = false;
   finished = false;
   abortReason: RpcError | undefined = undefined;

@@ -1,3 +1,4 @@
+import { Bag } from "../../common/bag.js";
 import { clockMs } from "../../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../../common/errors.js";
 import { quote } from "../../common/text.js";
@@ -47,7 +48,7 @@ export class Inbox implements Runnable {
   readonly #handleAsk: Handle;
   readonly #handleSend: Handle;
   // Both are made on first use. With thousands of endpoints, each object that a message touches is a cache miss.
-  #unfinished: Set<InboxMessage> | undefined;
+  #unfinished: Bag<InboxMessage> | undefined;
   #progress: Waiters | undefined;
   #stopController: AbortController | undefined;
   #state: "open" | "draining" | "closing" | "stopped" = "open";
@@ -112,11 +113,11 @@ export class Inbox implements Runnable {
     this.#advance();
   }
 
-  runNext(): void {
+  runNext(now: number): void {
     if (!this.#hasFreeSlot) return;
     const next: InboxMessage | HookCall | undefined = this.backlog.shift();
     if (typeof next === "function") next();
-    else if (next) this.#runQueued(next);
+    else if (next) this.#runQueued(next, now);
     this.backlog.settle();
     this.#advance();
   }
@@ -148,11 +149,11 @@ export class Inbox implements Runnable {
   abandon(reason: RpcError): { readonly queued: number; readonly running: number } {
     const left = { queued: this.backlog.messages, running: this.unfinished };
     this.backlog.clear((message) => message.refuse(reason));
-    for (const message of this.#unfinished ?? []) {
+    for (const message of this.#unfinished?.toArray() ?? []) {
       message.abort(reason);
       message.refuse(withDelivery(reason, "unknown"));
     }
-    this.#unfinished?.clear();
+    this.#unfinished = undefined;
     void this.stop();
     return left;
   }
@@ -182,8 +183,7 @@ export class Inbox implements Runnable {
     if (this.unfinished === 0) this.#services.retired(this);
   }
 
-  #runQueued(message: InboxMessage): void {
-    const now = clockMs();
+  #runQueued(message: InboxMessage, now: number): void {
     const waitedMs = now - message.queuedAt;
     this.totals.waitMs += waitedMs;
     if (message.abortReason) {
@@ -231,7 +231,7 @@ export class Inbox implements Runnable {
     outcome: PromiseLike<unknown> | DetachedReply,
     startedAt: number,
   ): void {
-    this.#unfinished ??= new Set();
+    this.#unfinished ??= new Bag();
     this.#unfinished.add(message);
     this.#follow(
       outcome,

@@ -15,12 +15,14 @@ export interface Runnable {
   /** Belongs to the loop. */
   isScheduled: boolean;
   /** Runs one message or hook. */
-  runNext(): void;
+  runNext(now: number): void;
 }
 
 /** Gives ready inboxes one message each, in turn, and yields to the event loop after every slice. */
 export class MessageLoop {
   readonly #ready = new Queue<Runnable>();
+  /** Without it each handler would see the AsyncLocalStorage of whichever caller woke the loop. */
+  readonly #scope = new AsyncResource("flintwire.MessageLoop");
   #sliceEnd = 0;
   #latestSliceEnd = 0;
   /** The event loop has not turned since the slice began. */
@@ -43,20 +45,23 @@ export class MessageLoop {
     void Promise.resolve().then(this.#wake);
   }
 
-  /** Bound, or each handler would see the AsyncLocalStorage of whichever caller woke the loop. */
-  readonly #wake = AsyncResource.bind((): void => {
+  readonly #wake = (): void => this.#scope.runInAsyncScope(this.#runReady, this);
+
+  #runReady(): void {
     this.#isWaking = false;
     this.#isRunning = true;
     try {
-      while (this.#ready.length > 0 && this.#hasTime(clockMs())) {
+      while (this.#ready.length > 0) {
+        const now = clockMs();
+        if (!this.#hasTime(now)) break;
         const inbox = this.#ready.shift() as Runnable;
         inbox.isScheduled = false;
-        inbox.runNext();
+        inbox.runNext(now);
       }
     } finally {
       this.#isRunning = false;
     }
-  });
+  }
 
   /**
    * Wall time, so that what async handlers do between their awaits counts too. A slice may span turns,
