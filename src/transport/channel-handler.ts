@@ -16,6 +16,11 @@ import { TransportResponseHandler } from "./response-handler.js";
 /** The idle rule looks this many times per timeout, so it fires at most a quarter late. */
 export const IDLE_CHECKS_PER_TIMEOUT = 4;
 
+/** After a read of this size libuv reads again at once, up to 32 times, before any timer or other socket has a turn. */
+const FULL_READ_BYTES = 64 * 1024;
+/** A read with fewer frames is mostly bulk data, which is quick to take. */
+const DENSE_READ_FRAMES = 128;
+
 /** Stands in until the handler's `open` has returned. */
 const NO_LISTENER: ChannelListener = { request() {}, oneWay() {}, drained() {}, closed() {} };
 
@@ -36,6 +41,7 @@ export class TransportChannelHandler implements FrameSink, WriterEvents, ReadCon
   #incoming: BodyStream | undefined;
   #isPaused = false;
   #isClosed = false;
+  #framesInRead = 0;
   #trafficAtLastCheck = 0;
   #quietChecks = 0;
 
@@ -69,6 +75,7 @@ export class TransportChannelHandler implements FrameSink, WriterEvents, ReadCon
   }
 
   frame(type: number, frame: ByteReader): void {
+    this.#framesInRead++;
     if (type === FrameType.RpcRequest || type === FrameType.RpcResponse) {
       if (frame.remaining < 12) throw malformedFrame(type, "it is shorter than its header");
       const idHigh = frame.i32();
@@ -157,6 +164,7 @@ export class TransportChannelHandler implements FrameSink, WriterEvents, ReadCon
 
   #read(chunk: Buffer): void {
     this.bytesRead += chunk.length;
+    this.#framesInRead = 0;
     this.writer.hold();
     try {
       const cipher = this.#link.cipher;
@@ -169,6 +177,15 @@ export class TransportChannelHandler implements FrameSink, WriterEvents, ReadCon
       this.#fail(error);
     }
     this.writer.flush();
+    if (chunk.length >= FULL_READ_BYTES && this.#framesInRead >= DENSE_READ_FRAMES) this.#yieldTurn();
+  }
+
+  /** Leaves the rest of a burst in the socket until the next turn, where waiting costs less than in a queue. */
+  #yieldTurn(): void {
+    this.#socket.pause();
+    setImmediate(() => {
+      if (!this.#isPaused) this.#socket.resume();
+    });
   }
 
   #isMismatch(error: unknown): error is RpcError {

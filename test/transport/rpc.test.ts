@@ -51,6 +51,24 @@ describe("requests", () => {
     expect(String(await client.sendRpc(bytes("hi")))).toBe("hi!");
   });
 
+  it("takes a burst of small frames over many turns, whole and in order", async () => {
+    const seen = [];
+    let inThisTurn = 0;
+    let mostInATurn = 0;
+    const take = (_client, message) => {
+      if (inThisTurn === 0) setImmediate(() => (inThisTurn = 0));
+      mostInATurn = Math.max(mostInATurn, ++inThisTurn);
+      seen.push(Number(message));
+    };
+    const { client } = await connected({ ...echo, receiveOneWay: take });
+    const numbers = Array.from({ length: 20_000 }, (_, n) => n);
+    for (const n of numbers) client.send(bytes(String(n).padStart(100)));
+    await client.sendRpc(bytes("last"));
+    expect(seen).toEqual(numbers);
+    // A read holds 580 of them, and libuv would make 32 reads in a row.
+    expect(mostInATurn).toBeLessThan(6 * 580);
+  });
+
   it("keeps sends and requests in order", async () => {
     const seen = [];
     const { client } = await connected({
