@@ -13,6 +13,7 @@ import { mutate } from "./mutate.js";
 const HOST = "127.0.0.1";
 /** A length that no frame can have. It makes the env hang up once it has read all before it. */
 const FULL_STOP = Buffer.alloc(8);
+const RPC_RESPONSE = 4;
 const PATIENCE_MS = 30_000;
 
 const classes = [
@@ -170,6 +171,8 @@ export class Listener {
     for (const frame of frames) {
       if (!isOpen()) break;
       socket.write(withInstance(frame, this.#plays));
+      // A reply ahead of any message is dropped and makes no peer, so there is no count of bytes to wait on.
+      if (frame[8] === RPC_RESPONSE && this.#env.stats().peers.length === 0) continue;
       await this.#until(
         ({ peers: [peer], endpoints: [it] }) =>
           !isOpen() || (peer?.bytesRead === socket.bytesWritten && it.queued === 0),

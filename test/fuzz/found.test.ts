@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { expect, test } from "vitest";
 import { createEnv, mockServer, recorder, uriOf } from "../support/envs.js";
+import { Listener } from "./conversation.js";
 
 // Faults that the fuzzer came upon, each made to happen every time.
 
@@ -29,4 +30,13 @@ test("asks that repeat a request id all have their signals fired when the caller
   await Promise.all([once(second, "abort"), proxy.close()]);
 
   expect(first.aborted).toBe(true);
+});
+
+test("a stray reply ahead of the hello is dropped, and the conversation goes on", async () => {
+  const listener = new Listener();
+  await listener.start();
+  const { samples, parse } = await listener.target("auto", 1);
+  const reply = samples.flat().find((frame) => frame[8] === 4);
+  await expect(parse([reply, ...samples[0]])).resolves.toBeUndefined();
+  await listener.close();
 });
