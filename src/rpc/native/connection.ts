@@ -38,7 +38,7 @@ export class NativeConnection extends Connection {
   readonly #receiveCredit: ReceiveCredit;
   readonly #names = new RepeatedPrefix(readName);
   /** The peer's asks that could still be cancelled, by request id. */
-  readonly #unanswered = new Map<number, InboxMessage>();
+  #unanswered = new Map<number, InboxMessage>();
   #streamsGoFirst = false;
 
   constructor(
@@ -192,7 +192,10 @@ export class NativeConnection extends Connection {
   override finished(message: InboxMessage): void {
     super.finished(message);
     const unanswered = this.#unanswered;
-    if (unanswered.size > 0 && unanswered.get(message.idLow) === message) unanswered.delete(message.idLow);
+    if (unanswered.size === 0 || unanswered.get(message.idLow) !== message) return;
+    unanswered.delete(message.idLow);
+    // An old Map makes each new table in old space, where it keeps finished messages from being collected young.
+    if (unanswered.size === 0) this.#unanswered = new Map();
   }
 
   override async whenQuiet(): Promise<void> {
