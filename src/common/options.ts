@@ -2,7 +2,7 @@ import { RpcError } from "./errors.js";
 import { printable, quote } from "./text.js";
 
 /** Node's timers overflow past this. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Says what a value should have been, or nothing if it is fine. */
 export type Rule = (value: unknown) => string | undefined;
@@ -19,6 +19,12 @@ export const rules = {
   object: rule("an object", (value) => typeof value === "object" && value !== null && !Array.isArray(value)),
   array: rule("an array", Array.isArray),
   signal: rule("an AbortSignal", (value) => value instanceof AbortSignal),
+  errorClasses: rule(
+    "an array of subclasses of Error",
+    (value) =>
+      Array.isArray(value) &&
+      value.every((each) => typeof each === "function" && each.prototype instanceof Error),
+  ),
   duration: rule(
     `a number of milliseconds above 0 and up to ${LONGEST_TIMER_MS}, or Infinity`,
     (value) => typeof value === "number" && value > 0 && (value <= LONGEST_TIMER_MS || value === Infinity),

@@ -137,10 +137,6 @@ const LIMITS: { readonly [K in keyof Limits]: readonly [fallback: number, rule: 
   maxConnections: [10_000, rules.limit],
 };
 
-function listOf(expected: string, test: (item: unknown) => boolean): Rule {
-  return rules.rule(`an array of ${expected}`, (value) => Array.isArray(value) && value.every(test));
-}
-
 function hasMethod(value: unknown, name: string): boolean {
   return typeof (value as Record<string, unknown> | null | undefined)?.[name] === "function";
 }
@@ -163,13 +159,12 @@ const SETUP: { readonly [K in keyof Setup]: Rule } = {
   dialect: rules.oneOf("auto", "spark"),
   scala: rules.oneOf("2.12", "2.13"),
   classes: rules.array,
-  errors: listOf(
-    "subclasses of Error",
-    (item) => typeof item === "function" && item.prototype instanceof Error,
-  ),
-  interceptors: listOf(
-    "objects with an outgoing or incoming method",
-    (item) => hasMethod(item, "outgoing") || hasMethod(item, "incoming"),
+  errors: rules.errorClasses,
+  interceptors: rules.rule(
+    "an array of objects with an outgoing or incoming method",
+    (value) =>
+      Array.isArray(value) &&
+      value.every((item) => hasMethod(item, "outgoing") || hasMethod(item, "incoming")),
   ),
   onDeadLetter: rules.function,
   logger: rules.rule("an object with debug, warn and error methods", (value) =>
@@ -208,6 +203,7 @@ export async function resolveSettings(options: RpcEnvOptions): Promise<Settings>
     lookup: options.lookup,
     allowUnauthenticated: options.allowUnauthenticated,
   };
+  // Everything is copied before this first await, since the caller may go on to change its options.
   const authenticator = auth && (await authenticatorFor({ ...auth }));
   return { ...rest, ...limits, transport: { ...transport, auth: authenticator } };
 }

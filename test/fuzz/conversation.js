@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { caseClass, detached, jvm, RpcEnv, RpcError } from "../../build/modules/index.js";
+import { FrameType } from "../../build/modules/wire/frames.js";
 import { BODY_OFFSETS, sampleError } from "./corpus.js";
 import { mutate } from "./mutate.js";
 
@@ -13,7 +14,6 @@ import { mutate } from "./mutate.js";
 const HOST = "127.0.0.1";
 /** A length that no frame can have. It makes the env hang up once it has read all before it. */
 const FULL_STOP = Buffer.alloc(8);
-const RPC_RESPONSE = 4;
 const PATIENCE_MS = 30_000;
 
 const classes = [
@@ -172,7 +172,7 @@ export class Listener {
       if (!isOpen()) break;
       socket.write(withInstance(frame, this.#plays));
       // A reply ahead of any message is dropped and makes no peer, so there is no count of bytes to wait on.
-      if (frame[8] === RPC_RESPONSE && this.#env.stats().peers.length === 0) continue;
+      if (frame[8] === FrameType.RpcResponse && this.#env.stats().peers.length === 0) continue;
       await this.#until(
         ({ peers: [peer], endpoints: [it] }) =>
           !isOpen() || (peer?.bytesRead === socket.bytesWritten && it.queued === 0),

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { expect, test } from "vitest";
+import { FrameType } from "../../src/wire/frames.js";
 import { createEnv, mockServer, recorder, uriOf } from "../support/envs.js";
 import { Listener } from "./conversation.js";
 
@@ -36,7 +37,7 @@ test("a stray reply ahead of the hello is dropped, and the conversation goes on"
   const listener = new Listener();
   await listener.start();
   const { samples, parse } = await listener.target("auto", 1);
-  const reply = samples.flat().find((frame) => frame[8] === 4);
+  const reply = samples.flat().find((frame) => frame[8] === FrameType.RpcResponse);
   await expect(parse([reply, ...samples[0]])).resolves.toBeUndefined();
   await listener.close();
 });

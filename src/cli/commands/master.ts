@@ -95,17 +95,14 @@ async function follow(
   interrupt: AbortSignal,
   limitMs?: number,
 ): Promise<DriverStatus> {
-  const timeUp = new AbortController();
-  const timer = limitMs === undefined ? undefined : setTimeout(() => timeUp.abort(), limitMs);
   let last: DriverStatus | undefined;
   try {
-    for await (last of master.watch(driverId, { signal: AbortSignal.any([interrupt, timeUp.signal]) })) {
+    for await (last of master.watch(driverId, { signal: interrupt, timeoutMs: limitMs })) {
       if (!flags.json) print([`${last.state}${last.workerId && !last.ended ? ` on ${last.workerId}` : ""}`]);
     }
   } catch (error) {
-    if (!(timeUp.signal.aborted && error instanceof RpcError && error.code === "ABORTED")) throw error;
-  } finally {
-    clearTimeout(timer);
+    const isTimeUp = limitMs !== undefined && error instanceof RpcError && error.code === "TIMEOUT";
+    if (!isTimeUp) throw error;
   }
   return last ?? knownStatus(master, driverId, interrupt);
 }

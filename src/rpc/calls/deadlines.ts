@@ -1,4 +1,5 @@
 import { Bag, type Slotted } from "../../common/bag.js";
+import { LONGEST_TIMER_MS } from "../../common/options.js";
 
 export interface Timed extends Slotted {
   readonly startedAt: number;
@@ -14,8 +15,6 @@ export interface Bucket {
   /** A linked list would be slower for the garbage collector to walk. */
   readonly items: Bag<Timed>;
 }
-
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** How late a timeout may fire: a 32nd of it, and 100 ms at most. */
 function slackMs(timeoutMs: number): number {

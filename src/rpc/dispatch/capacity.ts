@@ -39,6 +39,11 @@ export function inboxCapacity(limits: Limits): Capacity {
   };
 }
 
+/** The part of a window that sends may take. */
+export function windowForSends({ messages, bytes }: Load): Load {
+  return { messages: Math.min(messages, MAX_SENDS_IN_WINDOW), bytes };
+}
+
 export function reaches(load: Load, level: Load): boolean {
   return load.messages >= level.messages || load.bytes >= level.bytes;
 }

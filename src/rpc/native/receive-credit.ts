@@ -1,7 +1,7 @@
 import { ByteWriter } from "../../common/bytes.js";
 import type { TransportClient } from "../../transport/client.js";
 import type { Backlog } from "../dispatch/backlog.js";
-import { type Load, MAX_SENDS_IN_WINDOW, reaches } from "../dispatch/capacity.js";
+import { type Load, reaches, windowForSends } from "../dispatch/capacity.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Kind, protocolError, writeName } from "./protocol.js";
 
@@ -40,7 +40,7 @@ export class ReceiveCredit {
     this.#window = window;
     const bytes = window.bytes / 4;
     this.#dueAfterAsk = { messages: window.messages / 4, bytes };
-    this.#dueAfterSend = { messages: Math.min(window.messages, MAX_SENDS_IN_WINDOW) / 4, bytes };
+    this.#dueAfterSend = { messages: windowForSends(window).messages / 4, bytes };
   }
 
   /** Call as a message arrives. Throws if the peer had no credit for it. */

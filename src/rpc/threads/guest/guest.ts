@@ -22,11 +22,6 @@ import { HostCalls } from "./host-calls.js";
 
 const HEARD_HOOKS: readonly HookName[] = ["onError", "onConnected", "onDisconnected", "onNetworkError"];
 
-const errorClasses = rules.rule(
-  "an array of subclasses of Error",
-  (value) => Array.isArray(value) && value.every((each) => each?.prototype instanceof Error),
-);
-
 interface GuestRun {
   readonly id: number;
   readonly kind: Side | HookName;
@@ -80,7 +75,7 @@ export class Guest {
     if (typeof create !== "function") {
       throw new RpcError("INVALID_OPTION", "its default export must be a function that returns the endpoint");
     }
-    checkOption("export errors", errors, errorClasses);
+    checkOption("export errors", errors, rules.errorClasses);
     values.codec = new ThreadCodec(this.#setup.limits, errors);
     const endpoint: unknown = await create(values.unpack(data));
     checkEndpoint(self.name, endpoint);

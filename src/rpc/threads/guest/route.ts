@@ -3,7 +3,7 @@ import type { Metadata, Peer } from "../../../common/ref.js";
 import { nextTurn, Waiters } from "../../../common/waiting.js";
 import type { CallServices, EndpointRef, Route } from "../../calls/endpoint-ref.js";
 import type { PendingAsk } from "../../calls/pending-ask.js";
-import { inboxCapacity, type Load, MAX_SENDS_IN_WINDOW, reaches } from "../../dispatch/capacity.js";
+import { inboxCapacity, type Load, reaches, windowForSends } from "../../dispatch/capacity.js";
 import type { HostCalls } from "./host-calls.js";
 
 /** The sends to one endpoint that the host has not yet found room for. */
@@ -25,8 +25,7 @@ export class GuestRoute implements Route {
     this.services = host.services;
     this.peer = peer;
     this.#host = host;
-    const { messages, bytes } = inboxCapacity(host.services.settings).window;
-    this.#window = { messages: Math.min(messages, MAX_SENDS_IN_WINDOW), bytes };
+    this.#window = windowForSends(inboxCapacity(host.services.settings).window);
   }
 
   ask(ask: PendingAsk, message: unknown): void {

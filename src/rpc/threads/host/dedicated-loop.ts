@@ -53,15 +53,16 @@ export class DedicatedMessageLoop implements ThreadOwner {
   }
 
   async start(context: EndpointContext): Promise<void> {
-    // Most programs have no threads, and need not load this.
-    this.#newThread = await import("./endpoint-thread.js").then(
-      ({ EndpointThread }) =>
-        () =>
-          new EndpointThread(this.#plan, this, context),
-      (cause: unknown) => () => {
+    try {
+      // Most programs have no threads, and need not load this.
+      const { EndpointThread } = await import("./endpoint-thread.js");
+      this.#newThread = () => new EndpointThread(this.#plan, this, context);
+    } catch (cause) {
+      // It is then reported like any other thread that cannot start.
+      this.#newThread = () => {
         throw cause;
-      },
-    );
+      };
+    }
     this.#context = context;
     const { signal } = context;
     signal.addEventListener("abort", () => {
