@@ -1,4 +1,4 @@
-import type { ByteReader } from "../common/bytes.js";
+import { ByteReader } from "../common/bytes.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import { KeyGuard, LONGEST_HASHED_STRING, type Table } from "../common/key-guard.js";
 import type { ErrorFactory } from "./errors.js";
@@ -55,36 +55,45 @@ export interface DecoderSettings extends Limits {
   readonly errors: ErrorFactory;
 }
 
-/** Reads one payload. `depth` is always the number of containers around the value. */
+const NO_READER = new ByteReader();
+
+/** Reads one payload at a time. `depth` is always the number of containers around the value. */
 export class Decoder implements ValueSource {
-  readonly #reader: ByteReader;
-  readonly #shapes: ShapeTable | undefined;
-  readonly #attachments: readonly unknown[] | undefined;
   readonly #settings: DecoderSettings;
+  #reader = NO_READER;
+  #shapes: ShapeTable | undefined;
+  #attachments: readonly unknown[] | undefined;
   #values = 1;
   /** Each item takes a byte or more, so all containers together can claim no more items than this. */
-  #unclaimedBytes: number;
+  #unclaimedBytes = 0;
   #keyGuard: KeyGuard | undefined;
 
-  constructor(
+  constructor(settings: DecoderSettings) {
+    this.#settings = settings;
+  }
+
+  get isBusy(): boolean {
+    return this.#reader !== NO_READER;
+  }
+
+  decode(
     reader: ByteReader,
     shapes: ShapeTable | undefined,
     attachments: readonly unknown[] | undefined,
-    settings: DecoderSettings,
-  ) {
+  ): unknown {
     this.#reader = reader;
     this.#shapes = shapes;
     this.#attachments = attachments;
-    this.#settings = settings;
+    this.#values = 1;
     this.#unclaimedBytes = reader.remaining;
-  }
-
-  decode(): unknown {
     try {
       return this.read(0);
     } catch (thrown) {
       // The engine has limits of its own: the longest string, the largest bigint, the stack.
       throw thrown instanceof RpcError ? thrown : malformed(messageOf(thrown), thrown);
+    } finally {
+      this.#reader = NO_READER;
+      this.#shapes = this.#attachments = this.#keyGuard = undefined;
     }
   }
 

@@ -1,4 +1,4 @@
-import type { ByteWriter } from "../common/bytes.js";
+import { ByteWriter } from "../common/bytes.js";
 import { ERROR_PART_NAMES, takeApart } from "./errors.js";
 import { explainFailure, type Step } from "./failure.js";
 import {
@@ -44,31 +44,41 @@ const byIndex: KeyOf = (index) => index;
 const byEntry: KeyOf = (index) => index >> 1;
 const byErrorPart: KeyOf = (index) => ERROR_PART_NAMES[index];
 
-/** Writes one payload. `depth` is always the number of containers around the value. */
+const NO_WRITER = new ByteWriter(0);
+
+/** Writes one payload at a time. `depth` is always the number of containers around the value. */
 export class Encoder {
-  readonly #writer: ByteWriter;
-  readonly #shapes: ShapeTable | undefined;
   readonly #settings: EncoderSettings;
+  #writer = NO_WRITER;
+  #shapes: ShapeTable | undefined;
   #values = 1;
   #attachments: Map<object, number> | undefined;
   /** The way to a value that failed, gathered innermost first as the stack unwinds. */
   #trail: Step[] | undefined;
 
-  constructor(writer: ByteWriter, shapes: ShapeTable | undefined, settings: EncoderSettings) {
-    this.#writer = writer;
-    this.#shapes = shapes;
+  constructor(settings: EncoderSettings) {
     this.#settings = settings;
   }
 
-  encode(value: unknown): unknown[] | undefined {
-    const start = this.#writer.position;
+  get isBusy(): boolean {
+    return this.#writer !== NO_WRITER;
+  }
+
+  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): unknown[] | undefined {
+    const start = writer.position;
+    this.#writer = writer;
+    this.#shapes = shapes;
+    this.#values = 1;
     try {
       this.#write(value, 0);
+      return this.#attachments && [...this.#attachments.keys()];
     } catch (thrown) {
-      this.#writer.position = start;
+      writer.position = start;
       throw explainFailure(thrown, this.#trail?.reverse() ?? []);
+    } finally {
+      this.#writer = NO_WRITER;
+      this.#shapes = this.#attachments = this.#trail = undefined;
     }
-    return this.#attachments && [...this.#attachments.keys()];
   }
 
   #write(value: unknown, depth: number): void {

@@ -17,9 +17,12 @@ export interface NativeCodecOptions {
   readonly minAttachedBytes?: number;
 }
 
-/** Turns values into payloads of the native dialect, and back. Calls share no state, so they may nest. */
+/** Turns values into payloads of the native dialect, and back. Calls may nest, as when a getter sends. */
 export class NativeCodec {
   readonly #settings: EncoderSettings & DecoderSettings;
+  // Only a nested call makes its own. Garbage brings collections sooner, and each copies every waiting ask.
+  readonly #encoder: Encoder;
+  readonly #decoder: Decoder;
 
   constructor({
     maxDepth,
@@ -35,6 +38,8 @@ export class NativeCodec {
       minAttachedBytes,
       errors: new ErrorFactory(errors),
     };
+    this.#encoder = new Encoder(this.#settings);
+    this.#decoder = new Decoder(this.#settings);
   }
 
   /**
@@ -42,7 +47,8 @@ export class NativeCodec {
    * The receiver needs every shape that `shapes` holds afterwards.
    */
   encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): unknown[] | undefined {
-    return new Encoder(writer, shapes, this.#settings).encode(value);
+    const encoder = this.#encoder.isBusy ? new Encoder(this.#settings) : this.#encoder;
+    return encoder.encode(writer, value, shapes);
   }
 
   /** Reads one value, which shares no memory with the reader, and leaves the reader after it. */
@@ -51,6 +57,7 @@ export class NativeCodec {
     shapes: ShapeTable | undefined,
     attachments: readonly unknown[] | undefined,
   ): unknown {
-    return new Decoder(reader, shapes, attachments, this.#settings).decode();
+    const decoder = this.#decoder.isBusy ? new Decoder(this.#settings) : this.#decoder;
+    return decoder.decode(reader, shapes, attachments);
   }
 }
