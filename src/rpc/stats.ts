@@ -47,7 +47,8 @@ export interface EnvStats {
 /** @internal */
 export function endpointStats({ name, inbox }: EndpointData): EndpointStats {
   const { messages, bytes } = inbox.backlog;
-  return { name, queued: messages, queuedBytes: bytes, running: inbox.unfinished, ...inbox.totals };
+  const { unfinished: running, handled, failed, waitMs, runMs } = inbox;
+  return { name, queued: messages, queuedBytes: bytes, running, handled, failed, waitMs, runMs };
 }
 
 /** @internal */

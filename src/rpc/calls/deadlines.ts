@@ -1,10 +1,12 @@
 import { Bag, type Slotted } from "../../common/bag.js";
+import { clockMs } from "../../common/clock.js";
 import { LONGEST_TIMER_MS } from "../../common/options.js";
 
 export interface Timed extends Slotted {
-  readonly startedAt: number;
-  /** Belongs to {@link Deadlines}. */
+  /** These two belong to {@link Deadlines}. */
   bucket: Bucket | undefined;
+  /** Its turn among those that expire together. V8 would box a start time, but not a 32-bit count. */
+  turn: number;
   expire(): void;
 }
 
@@ -21,18 +23,26 @@ function slackMs(timeoutMs: number): number {
   return Math.min(Math.ceil(timeoutMs / 32), 100);
 }
 
+/** Holds where the count wraps round, too. */
+function byTurn(a: Timed, b: Timed): number {
+  return (a.turn - b.turn) | 0;
+}
+
 /** Timeouts without a timer each: adding and removing one only moves a few pointers. */
 export class Deadlines {
   readonly #buckets = new Map<number, Bucket>();
   /** Kept even while empty, because the next call most likely falls into it. */
   #newest: Bucket | undefined;
+  #lastTurn = 0;
 
-  add(item: Timed, now: number, timeoutMs: number): void {
+  add(item: Timed, timeoutMs: number): void {
     if (timeoutMs === Infinity) return;
+    const now = clockMs();
     const slack = slackMs(timeoutMs);
     const dueAt = Math.ceil((now + timeoutMs) / slack) * slack;
     const bucket = this.#newest?.dueAt === dueAt ? this.#newest : this.#switchTo(dueAt, now);
     item.bucket = bucket;
+    item.turn = this.#lastTurn = (this.#lastTurn + 1) | 0;
     bucket.items.add(item);
   }
 
@@ -63,7 +73,7 @@ export class Deadlines {
 
   #expire(bucket: Bucket): void {
     this.#drop(bucket);
-    for (const item of bucket.items.toArray().sort((a, b) => a.startedAt - b.startedAt)) item.expire();
+    for (const item of bucket.items.toArray().sort(byTurn)) item.expire();
   }
 
   #drop(bucket: Bucket): void {

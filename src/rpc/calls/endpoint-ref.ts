@@ -4,6 +4,7 @@ import type { RpcError } from "../../common/errors.js";
 import type { AskOptions, Metadata, Peer, Ref, SendOptions } from "../../common/ref.js";
 import type { Events } from "../events.js";
 import type { KeepAlive } from "../keep-alive.js";
+import type { InFlight } from "../native/send-credit.js";
 import type { Settings } from "../options.js";
 import { checkAskOptions, checkSendOptions } from "./call-options.js";
 import type { Deadlines } from "./deadlines.js";
@@ -39,6 +40,7 @@ export class EndpointRef {
   readonly address: RpcAddress | undefined;
   readonly #route: Route;
   #envelope: ByteReader | undefined;
+  #inFlight: InFlight | undefined;
 
   constructor(route: Route, name: string, address: RpcAddress | undefined) {
     this.name = name;
@@ -56,6 +58,15 @@ export class EndpointRef {
 
   get uri(): string {
     return formatEndpointUri(this);
+  }
+
+  /** Belongs to SendCredit. */
+  get inFlight(): InFlight | undefined {
+    return this.#inFlight;
+  }
+
+  set inFlight(inFlight: InFlight | undefined) {
+    this.#inFlight = inFlight;
   }
 
   ask(message: unknown, options?: AskOptions): Promise<unknown> {
@@ -77,17 +88,22 @@ export class EndpointRef {
 
   /** Asks, past the interceptors. */
   askDirectly(message: unknown, options: AskOptions | undefined): Promise<unknown> {
-    return new Promise((resolve, reject) => {
+    let ask: PendingAsk;
+    try {
       if (options !== undefined) checkAskOptions(options);
-      const ask = new PendingAsk(this.#route.services, this, options, resolve, reject);
-      if (options?.signal?.aborted) return ask.abort(options.signal.reason);
-      try {
-        this.post(ask, message);
-        ask.watchSignal();
-      } catch (error) {
-        ask.reject(error);
-      }
-    });
+      ask = new PendingAsk(this, options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    const reply = ask.start();
+    try {
+      if (options?.signal?.aborted) ask.abort(options.signal.reason);
+      else this.post(ask, message);
+      ask.watchSignal();
+    } catch (error) {
+      ask.reject(error);
+    }
+    return reply;
   }
 
   /** The bytes that open each message to this endpoint in the Spark dialect are built once. */

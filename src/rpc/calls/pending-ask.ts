@@ -1,12 +1,11 @@
 import { type Abortable, unwatchAbort, watchAbort } from "../../common/abort-watch.js";
 import type { ByteReader } from "../../common/bytes.js";
-import { clockMs } from "../../common/clock.js";
 import { type Delivery, RpcError, type RpcErrorCode, withDelivery } from "../../common/errors.js";
 import type { AskOptions, Metadata } from "../../common/ref.js";
 import { printable } from "../../common/text.js";
 import type { RpcResponseCallback } from "../../transport/frame-handler.js";
 import type { Bucket, Timed } from "./deadlines.js";
-import type { CallServices, EndpointRef } from "./endpoint-ref.js";
+import type { EndpointRef } from "./endpoint-ref.js";
 
 /** Wherever an ask is at the moment: an outbox, a connection or a local inbox. */
 export interface AskCarrier {
@@ -24,72 +23,117 @@ export interface ReplyReader extends AskCarrier {
   askEnded(): void;
 }
 
-/** An ask from the call until it settles, which it does once. */
-export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
-  readonly target: EndpointRef;
+/** The options that a caller gave, as they were at the call. */
+interface Terms {
   /** The caller's own object, until the ask has to wait and gets a copy. */
   metadata: Metadata | undefined;
   readonly waitForPeer: boolean;
-  readonly timeoutMs: number;
-  readonly startedAt = clockMs();
+  readonly timeoutMs: number | undefined;
+  readonly signal: AbortSignal | undefined;
+}
+
+function termsOf({ metadata, waitForPeer, timeoutMs, signal }: AskOptions): Terms {
+  return { metadata, waitForPeer: waitForPeer === true, timeoutMs, signal };
+}
+
+/**
+ * Resolving a promise with this rejects it, and at once, since the language reads `then` there and then.
+ * So nobody has to keep the promise's `reject`.
+ */
+function rejection(error: unknown): unknown {
+  return {
+    // biome-ignore lint/suspicious/noThenProperty: it is meant for a promise to read
+    get then(): never {
+      throw error;
+    },
+  };
+}
+
+/**
+ * An ask from the call until it settles, which it does once.
+ *
+ * Each young collection copies every ask that waits, so it keeps as few fields and objects as it can.
+ */
+export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
+  readonly target: EndpointRef;
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   bucket: Bucket | undefined = undefined;
+  turn = 0;
   slot = 0;
-  readonly #services: CallServices;
-  readonly #signal: AbortSignal | undefined;
-  readonly #resolve: (reply: unknown) => void;
-  readonly #reject: (error: unknown) => void;
-  #settled = false;
+  readonly #terms: Terms | undefined;
+  /** Set from `start` until it settles. */
+  #resolve: ((reply: unknown) => void) | undefined;
 
-  constructor(
-    services: CallServices,
-    target: EndpointRef,
-    options: AskOptions | undefined,
-    resolve: (reply: unknown) => void,
-    reject: (error: unknown) => void,
-  ) {
+  constructor(target: EndpointRef, options: AskOptions | undefined) {
     this.target = target;
-    this.metadata = options?.metadata;
-    this.waitForPeer = options?.waitForPeer === true;
-    this.timeoutMs = options?.timeoutMs ?? services.settings.askTimeoutMs;
-    this.#services = services;
-    this.#signal = options?.signal;
-    this.#resolve = resolve;
-    this.#reject = reject;
-    services.keepAlive.hold();
-    services.deadlines.add(this, this.startedAt, this.timeoutMs);
+    this.#terms = options && termsOf(options);
+  }
+
+  get metadata(): Metadata | undefined {
+    return this.#terms?.metadata;
+  }
+
+  get waitForPeer(): boolean {
+    return this.#terms?.waitForPeer === true;
+  }
+
+  get timeoutMs(): number {
+    return this.#terms?.timeoutMs ?? this.target.route.services.settings.askTimeoutMs;
+  }
+
+  get settled(): boolean {
+    return this.#resolve === undefined;
+  }
+
+  /** Starts its clock, and returns the promise of its reply. */
+  start(): Promise<unknown> {
+    const { keepAlive, deadlines } = this.target.route.services;
+    keepAlive.hold();
+    deadlines.add(this, this.timeoutMs);
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
   }
 
   /** Only once it is posted: a getter in its message may fire the signal, and the ask is then on its way. */
   watchSignal(): void {
-    if (!this.#signal || this.#settled) return;
-    if (this.#signal.aborted) this.abort(this.#signal.reason);
-    else watchAbort(this.#signal, this);
+    const signal = this.#terms?.signal;
+    if (!signal || this.settled) return;
+    if (signal.aborted) this.abort(signal.reason);
+    else watchAbort(signal, this);
   }
 
-  get settled(): boolean {
-    return this.#settled;
+  /** For an ask that has to wait, while its caller may change the original. */
+  useMetadata(copy: Metadata | undefined): void {
+    if (this.#terms) this.#terms.metadata = copy;
   }
 
   resolve(reply: unknown): void {
-    if (this.#settle()) this.#resolve(reply);
+    const resolve = this.#resolve;
+    if (!resolve) return;
+    this.#resolve = undefined;
+    const { keepAlive, deadlines } = this.target.route.services;
+    deadlines.remove(this);
+    keepAlive.release();
+    if (this.#terms?.signal) unwatchAbort(this.#terms.signal, this);
+    resolve(reply);
   }
 
   reject(error: unknown): void {
-    if (this.#settle()) this.#reject(error);
+    this.resolve(rejection(error));
   }
 
   onResponse(body: ByteReader): void {
-    this.#leaveConnection().readReply(this, body);
+    leaveConnection(this).readReply(this, body);
   }
 
   onFailure(text: string): void {
-    this.#leaveConnection().readFailure(this, text);
+    leaveConnection(this).readFailure(this, text);
   }
 
   onClosed(reason: RpcError): void {
-    this.#leaveConnection();
+    leaveConnection(this);
     this.reject(withDelivery(reason, "unknown"));
   }
 
@@ -105,25 +149,16 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
 
   /** Fails the ask from this side, and withdraws it from wherever it is. */
   giveUp(code: RpcErrorCode, message: string, cause?: unknown): void {
-    if (this.#settled) return;
+    if (this.settled) return;
     const { carrier } = this;
     const error = new RpcError(code, message, { delivery: carrier?.delivery, cause });
     this.reject(error);
     carrier?.abandon(this, error);
   }
+}
 
-  #leaveConnection(): ReplyReader {
-    const connection = this.carrier as ReplyReader;
-    connection.askEnded();
-    return connection;
-  }
-
-  #settle(): boolean {
-    if (this.#settled) return false;
-    this.#settled = true;
-    this.#services.deadlines.remove(this);
-    this.#services.keepAlive.release();
-    if (this.#signal) unwatchAbort(this.#signal, this);
-    return true;
-  }
+function leaveConnection({ carrier }: PendingAsk): ReplyReader {
+  const connection = carrier as ReplyReader;
+  connection.askEnded();
+  return connection;
 }

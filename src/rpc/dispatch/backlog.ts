@@ -16,6 +16,8 @@ interface SetAside {
 export class Backlog implements Load {
   messages = 0;
   bytes = 0;
+  /** Counted here, so that an idle backlog can tell that it is empty without a visit to its queue. */
+  #hooks = 0;
   readonly #queue = new Queue<InboxMessage | HookCall>();
   readonly #bodies = new BodyStore();
   readonly #crowded: Load;
@@ -32,11 +34,11 @@ export class Backlog implements Load {
   }
 
   get isEmpty(): boolean {
-    return this.messages === 0 && this.#queue.length === 0;
+    return this.messages === 0 && this.#hooks === 0;
   }
 
   get hasNext(): boolean {
-    return this.#queue.length > 0;
+    return !this.isEmpty && this.#queue.length > 0;
   }
 
   /** Whether the sender should wait. Only its own messages hold it, so no flood can shut it out. */
@@ -77,16 +79,19 @@ export class Backlog implements Load {
   }
 
   pushHook(call: HookCall): void {
+    this.#hooks++;
     this.#queue.push(call);
   }
 
   unshiftHook(call: HookCall): void {
+    this.#hooks++;
     this.#queue.unshift(call);
   }
 
   /** Nothing if the next message had to be set aside. */
   shift(): InboxMessage | HookCall | undefined {
     const next = this.#queue.shift();
+    if (typeof next === "function") this.#hooks--;
     if (!(next instanceof InboxMessage)) return next;
     if (this.#putAside(next)) return undefined;
     this.messages--;
@@ -111,6 +116,7 @@ export class Backlog implements Load {
     const setAside = [...(this.#setAside?.values() ?? [])].flatMap(({ queue }) => queue);
     const all = [...setAside, ...this.#queue.takeAll()];
     this.#setAside = undefined;
+    this.#hooks = 0;
     for (const item of all) if (item instanceof InboxMessage) drop(item);
     this.messages = this.bytes = this.#setAsideLoad.messages = this.#setAsideLoad.bytes = 0;
     this.settle();

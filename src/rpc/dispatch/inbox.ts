@@ -41,13 +41,17 @@ export interface InboxServices {
 export class Inbox implements Runnable {
   readonly ref: EndpointRef;
   readonly backlog: Backlog;
-  readonly totals = { handled: 0, failed: 0, waitMs: 0, runMs: 0 };
+  // With thousands of endpoints each object that a message touches is a cache miss, so the totals are fields.
+  handled = 0;
+  failed = 0;
+  waitMs = 0;
+  runMs = 0;
   isScheduled = false;
   readonly #services: InboxServices;
   readonly #endpoint: EndpointDefinition;
   readonly #handleAsk: Handle;
   readonly #handleSend: Handle;
-  // Both are made on first use. With thousands of endpoints, each object that a message touches is a cache miss.
+  // These are made on first use, for the same reason.
   #unfinished: Bag<InboxMessage> | undefined;
   #progress: Waiters | undefined;
   #stopController: AbortController | undefined;
@@ -79,6 +83,11 @@ export class Inbox implements Runnable {
   /** Messages whose handlers have begun and not ended, detached ones included. */
   get unfinished(): number {
     return this.#unfinished?.size ?? 0;
+  }
+
+  /** Whether its name still leads here. */
+  get isOpen(): boolean {
+    return this.#state === "open";
   }
 
   get isIdle(): boolean {
@@ -185,7 +194,7 @@ export class Inbox implements Runnable {
 
   #runQueued(message: InboxMessage, now: number): void {
     const waitedMs = now - message.queuedAt;
-    this.totals.waitMs += waitedMs;
+    this.waitMs += waitedMs;
     if (message.abortReason) {
       message.refuse(withDelivery(message.abortReason, "not-handled"));
     } else if (message.timeoutMs > 0 && waitedMs > message.timeoutMs) {
@@ -199,7 +208,7 @@ export class Inbox implements Runnable {
     try {
       message.source.read(message);
     } catch (error) {
-      this.totals.failed++;
+      this.failed++;
       message.refuse(error instanceof RpcError ? error : new RpcError("UNDECODABLE", messageOf(error)));
       return;
     }
@@ -273,7 +282,7 @@ export class Inbox implements Runnable {
       this.#failed(message, new Refusal(code, text, { delivery: "handled" }), startedAt);
       return;
     }
-    this.totals.handled++;
+    this.handled++;
     this.#ended(message, startedAt);
   }
 
@@ -290,7 +299,7 @@ export class Inbox implements Runnable {
     }
     if (refusal) message.refuse(refusal);
     if (!refusal) message.attachments?.forEach(releaseIfUnread);
-    this.totals.failed++;
+    this.failed++;
     this.#ended(message, startedAt);
     this.#threw(refusal ?? thrown, message.wantsReply || refusal !== undefined);
   }
@@ -299,7 +308,7 @@ export class Inbox implements Runnable {
     this.#unfinished?.delete(message);
     message.finish();
     const durationMs = clockMs() - startedAt;
-    this.totals.runMs += durationMs;
+    this.runMs += durationMs;
     const { settings, events } = this.#services;
     if (durationMs > settings.slowHandlerMs) events.slowHandler(this.ref.name, durationMs);
   }

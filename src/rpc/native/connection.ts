@@ -63,8 +63,8 @@ export class NativeConnection extends Connection {
     return super.hasUndelivered || this.#sendCredit.hasUnconfirmedSends;
   }
 
-  canWrite(endpoint: string): boolean {
-    return this.#sendCredit.allows(endpoint) && !this.isBacklogged;
+  canWrite(target: EndpointRef): boolean {
+    return this.#sendCredit.allows(target) && !this.isBacklogged;
   }
 
   writeAsk(ask: PendingAsk, message: unknown, timeoutMs: number): void {
@@ -73,7 +73,7 @@ export class NativeConnection extends Connection {
       writeTimeout(writer, timeoutMs);
       writeMetadata(writer, ask.metadata);
       this.#values.writeValue(writer, message);
-      this.#sendCredit.spend(ask.target.name, writer.position, AN_ASK);
+      this.#sendCredit.spend(ask.target, writer.position, AN_ASK);
       this.transmitAsk(ask, writer);
     } finally {
       this.services.payloads.giveBack(writer);
@@ -86,7 +86,7 @@ export class NativeConnection extends Connection {
       writeMetadata(writer, metadata);
       const streamIds = this.#values.writeValue(writer, message);
       const sent = streamIds?.length ? this.#oweStreams(streamIds, target.name, message) : message;
-      this.#sendCredit.spend(target.name, writer.position, sent);
+      this.#sendCredit.spend(target, writer.position, sent);
       this.client.writeOneWay(writer);
       this.activity++;
     } finally {
@@ -241,8 +241,12 @@ export class NativeConnection extends Connection {
     const account = this.#receiveCredit.charge(message.endpoint, size);
     message.hold(body);
     this.inProgress++;
-    const inbox = this.services.dispatcher.post(message, this.services.peers.creditedLimit);
-    this.#receiveCredit.admitted(account, inbox?.backlog, message);
+    const { dispatcher, peers } = this.services;
+    this.#receiveCredit.admitted(
+      account,
+      dispatcher.post(message, peers.creditedLimit, account.inbox),
+      message,
+    );
   }
 
   #receiveControl(kind: number, record: ByteReader): void {

@@ -2,14 +2,15 @@ import { ByteWriter } from "../../common/bytes.js";
 import type { TransportClient } from "../../transport/client.js";
 import type { Backlog } from "../dispatch/backlog.js";
 import { type Load, reaches, windowForSends } from "../dispatch/capacity.js";
+import type { Inbox } from "../dispatch/inbox.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Kind, protocolError, writeName } from "./protocol.js";
 
 /** Credit also confirms a send, so a small amount is not kept for long. */
 const CONFIRM_SENDS_MS = 20;
 const CONFIRM_ASKS_MS = 1000;
-/** A peer can name any number of endpoints, so their accounts are settled after this many. */
-const MAX_NEW_ACCOUNTS = 16_384;
+/** A peer can name any number of endpoints, so all accounts that are not withheld are closed after this many. */
+const MAX_FREE_ACCOUNTS = 16_384;
 /** With the longest name on top, a record still fits the smallest frame that an env may be set to. */
 const RECORD_BYTES = 2048;
 
@@ -21,6 +22,13 @@ interface Account {
   bytes: number;
   /** The inbox is crowded, so the sender must wait. */
   isWithheld: boolean;
+  /** Where the last message went, which spares the next one a second lookup by name. */
+  inbox: Inbox | undefined;
+}
+
+/** Opening the accounts of thousands of busy endpoints again and again would keep the collector busy too. */
+function isInUse({ messages }: Account): boolean {
+  return messages > 0;
 }
 
 /** The credit that we owe a peer for each endpoint. It is paid as messages enter an inbox that has room. */
@@ -31,7 +39,7 @@ export class ReceiveCredit {
   readonly #dueAfterAsk: Load;
   readonly #dueAfterSend: Load;
   readonly #accounts = new Map<string, Account>();
-  #newAccounts = 0;
+  #freeAccounts = 0;
   #timer: NodeJS.Timeout | undefined;
   #timerMs = Infinity;
 
@@ -53,9 +61,10 @@ export class ReceiveCredit {
   }
 
   /** Call once the message is in its inbox, or has been handled or refused. */
-  admitted(account: Account, backlog: Backlog | undefined, { source, wantsReply }: InboxMessage): void {
+  admitted(account: Account, inbox: Inbox | undefined, { source, wantsReply }: InboxMessage): void {
+    account.inbox = inbox;
     if (account.isWithheld) return;
-    if (backlog?.holdsBack(source)) this.#withhold(account, backlog, source);
+    if (inbox?.backlog.holdsBack(source)) this.#withhold(account, inbox.backlog, source);
     else if (reaches(account, wantsReply ? this.#dueAfterAsk : this.#dueAfterSend)) this.#pay([account]);
     else this.#payWithin(wantsReply ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
@@ -71,8 +80,8 @@ export class ReceiveCredit {
   }
 
   #openAccount(endpoint: string): Account {
-    if (++this.#newAccounts > MAX_NEW_ACCOUNTS) this.#settle();
-    const account = { endpoint, messages: 0, bytes: 0, isWithheld: false };
+    if (++this.#freeAccounts > MAX_FREE_ACCOUNTS) this.#settle(() => false);
+    const account = { endpoint, messages: 0, bytes: 0, isWithheld: false, inbox: undefined };
     this.#accounts.set(endpoint, account);
     return account;
   }
@@ -90,16 +99,21 @@ export class ReceiveCredit {
     if (ms >= this.#timerMs || !this.#client.isOpen) return;
     clearTimeout(this.#timer);
     this.#timerMs = ms;
-    this.#timer = setTimeout(() => this.#settle(), ms).unref();
+    this.#timer = setTimeout(() => this.#settle(isInUse), ms).unref();
   }
 
-  #settle(): void {
+  /** Pays all that is not withheld, and closes those accounts, except the ones to `keep` until next time. */
+  #settle(keep: (account: Account) => boolean): void {
     clearTimeout(this.#timer);
     this.#timerMs = Infinity;
-    this.#newAccounts = 0;
     const payable = [...this.#accounts.values()].filter((account) => !account.isWithheld);
+    this.#freeAccounts = 0;
+    for (const account of payable) {
+      if (keep(account)) this.#freeAccounts++;
+      else this.#accounts.delete(account.endpoint);
+    }
     this.#pay(payable);
-    for (const { endpoint } of payable) this.#accounts.delete(endpoint);
+    if (this.#freeAccounts > 0) this.#payWithin(CONFIRM_ASKS_MS);
   }
 
   #pay(accounts: readonly Account[]): void {

@@ -1,5 +1,6 @@
 import type { ByteReader } from "../../common/bytes.js";
 import { Queue } from "../../common/queue.js";
+import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { LARGEST_WINDOW, type Load, MAX_SENDS_IN_WINDOW, reaches } from "../dispatch/capacity.js";
 import type { KeepAlive } from "../keep-alive.js";
 import { protocolError, readName } from "./protocol.js";
@@ -7,12 +8,22 @@ import { protocolError, readName } from "./protocol.js";
 /** Stands for an ask's content, which is not kept. An ask learns its fate from its reply. */
 export const AN_ASK: unique symbol = Symbol("ask");
 
-class InFlight implements Load {
+export class InFlight implements Load {
+  /** Whose entry this is. A ref may remember it for longer. */
+  owner: SendCredit | undefined;
   messages = 0;
   bytes = 0;
   sends = 0;
   /** The newest of the messages, from the first send on. An endpoint that is only asked never needs it. */
   contents: Queue<unknown> | undefined = undefined;
+
+  constructor(owner: SendCredit) {
+    this.owner = owner;
+  }
+
+  disown(): void {
+    this.owner = this.contents = undefined;
+  }
 }
 
 /** What has been written to each of a peer's endpoints, and not yet confirmed by credit. */
@@ -36,17 +47,13 @@ export class SendCredit {
   }
 
   /** Any room at all admits one message, however large. */
-  allows(endpoint: string): boolean {
-    const inFlight = this.#endpoints.get(endpoint);
+  allows(target: EndpointRef): boolean {
+    const inFlight = this.#find(target);
     return !inFlight || (!reaches(inFlight, this.#window) && inFlight.sends < MAX_SENDS_IN_WINDOW);
   }
 
-  spend(endpoint: string, bytes: number, content: unknown): void {
-    let inFlight = this.#endpoints.get(endpoint);
-    if (!inFlight) {
-      inFlight = new InFlight();
-      this.#endpoints.set(endpoint, inFlight);
-    }
+  spend(target: EndpointRef, bytes: number, content: unknown): void {
+    const inFlight = this.#find(target) ?? this.#open(target);
     inFlight.messages++;
     inFlight.bytes += bytes;
     if (content !== AN_ASK) {
@@ -70,7 +77,9 @@ export class SendCredit {
       inFlight.bytes -= bytes;
       const { contents } = inFlight;
       while (contents && contents.length > inFlight.messages) this.#confirm(inFlight, contents.shift());
-      if (inFlight.messages === 0) this.#endpoints.delete(endpoint);
+      if (inFlight.messages > 0) continue;
+      this.#endpoints.delete(endpoint);
+      inFlight.disown();
     }
   }
 
@@ -81,8 +90,22 @@ export class SendCredit {
         this.#confirm(inFlight, content);
         if (content !== AN_ASK) unconfirmed(endpoint, content);
       }
+      inFlight.disown();
     }
     this.#endpoints.clear();
+  }
+
+  /** A ref remembers its entry, since among thousands of names a lookup misses the CPU's cache several times. */
+  #find(target: EndpointRef): InFlight | undefined {
+    if (target.inFlight?.owner !== this) target.inFlight = this.#endpoints.get(target.name);
+    return target.inFlight;
+  }
+
+  #open(target: EndpointRef): InFlight {
+    const inFlight = new InFlight(this);
+    this.#endpoints.set(target.name, inFlight);
+    target.inFlight = inFlight;
+    return inFlight;
   }
 
   #confirm(inFlight: InFlight, content: unknown): void {

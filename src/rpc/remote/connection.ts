@@ -41,7 +41,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   }
 
   /** When this says no, the Outbox is flushed as soon as that may have changed. */
-  abstract canWrite(endpoint: string): boolean;
+  abstract canWrite(target: EndpointRef): boolean;
   /** Both take a value or a Snapshot, and throw if it cannot travel. */
   abstract writeAsk(ask: PendingAsk, message: unknown, timeoutMs: number): void;
   abstract writeSend(target: EndpointRef, message: unknown, metadata: Metadata | undefined): void;

@@ -1,3 +1,4 @@
+import { clockMs } from "../../common/clock.js";
 import type { RpcError } from "../../common/errors.js";
 import { Queue } from "../../common/queue.js";
 import type { Metadata } from "../../common/ref.js";
@@ -13,6 +14,8 @@ export class OutboxMessage implements AskCarrier {
   readonly snapshot: Snapshot;
   readonly metadata: Metadata | undefined;
   readonly ask: PendingAsk | undefined;
+  /** When its ask times out. */
+  readonly dueAt: number;
   lane: Lane | undefined = undefined;
 
   constructor(target: EndpointRef, snapshot: Snapshot, metadata: Metadata | undefined, ask?: PendingAsk) {
@@ -20,9 +23,10 @@ export class OutboxMessage implements AskCarrier {
     this.snapshot = snapshot;
     this.metadata = metadata && { ...metadata };
     this.ask = ask;
+    this.dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
     if (!ask) return;
     ask.carrier = this;
-    ask.metadata = this.metadata;
+    ask.useMetadata(this.metadata);
   }
 
   abandon(_ask: PendingAsk, reason: RpcError): void {

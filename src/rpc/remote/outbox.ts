@@ -64,13 +64,13 @@ export class Outbox implements Route {
   }
 
   ask(ask: PendingAsk, message: unknown): void {
-    const connection = this.#clearPath(ask.target.name);
+    const connection = this.#clearPath(ask.target);
     if (connection) connection.writeAsk(ask, message, ask.timeoutMs);
     else this.#enqueue(ask.target, message, ask.metadata, ask);
   }
 
   send(target: EndpointRef, message: unknown, metadata: Metadata | undefined): boolean {
-    const connection = this.#clearPath(target.name);
+    const connection = this.#clearPath(target);
     if (!connection) return this.#enqueue(target, message, metadata) && this.#hasRoom(target.name);
     connection.writeSend(target, message, metadata);
     return true;
@@ -93,7 +93,7 @@ export class Outbox implements Route {
     this.lastFailure = undefined;
     this.#redialler?.succeeded();
     for (const message of this.#takeAll()) {
-      if (this.#clearPath(message.target.name)) this.#write(connection, message);
+      if (this.#clearPath(message.target)) this.#write(connection, message);
       else this.#laneFor(message.target.name).push(message);
     }
     this.#review();
@@ -146,11 +146,12 @@ export class Outbox implements Route {
     return failed.length;
   }
 
-  #clearPath(name: string): Connection | undefined {
+  #clearPath(target: EndpointRef): Connection | undefined {
     const connection = this.#connection;
-    if (!connection || (this.#lanes.size > 0 && this.#lanes.has(this.#laneKey(name)))) return undefined;
+    if (!connection || (this.#lanes.size > 0 && this.#lanes.has(this.#laneKey(target.name))))
+      return undefined;
     // A closed connection is detached only after the logger and the signals' listeners have heard of it.
-    return connection.client.isOpen && connection.canWrite(name) ? connection : undefined;
+    return connection.client.isOpen && connection.canWrite(target) ? connection : undefined;
   }
 
   #laneKey(name: string): string {
@@ -239,8 +240,7 @@ export class Outbox implements Route {
   #flushRound(connection: Connection, lane: Lane): number {
     for (let written = 0; written < MESSAGES_PER_ROUND; written++) {
       const message = lane.peek();
-      if (!message || this.#connection !== connection || !connection.canWrite(message.target.name))
-        return written;
+      if (!message || this.#connection !== connection || !connection.canWrite(message.target)) return written;
       lane.remove(message);
       this.#write(connection, message);
     }
@@ -250,7 +250,7 @@ export class Outbox implements Route {
   #write(connection: Connection, message: OutboxMessage): void {
     const { ask, target, snapshot, metadata } = message;
     if (ask?.settled) return;
-    const leftMs = ask ? ask.startedAt + ask.timeoutMs - clockMs() : Infinity;
+    const leftMs = ask ? message.dueAt - clockMs() : Infinity;
     try {
       if (!ask) connection.writeSend(target, snapshot, metadata);
       else if (leftMs > 0) connection.writeAsk(ask, snapshot, leftMs);
