@@ -81,11 +81,11 @@ export class Decoder implements ValueSource {
     shapes: ShapeTable | undefined,
     attachments: readonly unknown[] | undefined,
   ): unknown {
+    this.#unclaimedBytes = reader.remaining;
     this.#reader = reader;
     this.#shapes = shapes;
     this.#attachments = attachments;
     this.#values = 1;
-    this.#unclaimedBytes = reader.remaining;
     try {
       return this.read(0);
     } catch (thrown) {

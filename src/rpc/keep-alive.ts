@@ -6,7 +6,8 @@ export class KeepAlive {
   #holds = 0;
 
   hold(): void {
-    if (this.#holds++ === 0) this.#handle.ref();
+    if (this.#holds === 0) this.#handle.ref();
+    this.#holds++;
   }
 
   release(): void {

@@ -252,6 +252,19 @@ describe("a payload among other bytes", () => {
     expect(failureOf(() => read(["h"])).code).toBe("UNDECODABLE");
   });
 
+  test("owes nothing to the payloads before it, even one that failed", () => {
+    const { codec: small, roundTrip: smallTrip } = codecWith({
+      maxValues: 4,
+      isAttachment: (value) => value instanceof Handle,
+    });
+    const write = (value) => small.encode(new ByteWriter(), value, undefined);
+    for (let i = 0; i < 3; i++) {
+      expect(failureOf(() => write({ a: new Handle(), b() {} })).message).toContain("encode message.b:");
+      expect(write([1, 2, 3])).toBeUndefined();
+      expect(smallTrip([1, 2, 3])).toEqual([1, 2, 3]);
+    }
+  });
+
   test("is not disturbed by a getter that uses the same codec and shapes", () => {
     const shapes = new ShapeTable(8);
     const value = {

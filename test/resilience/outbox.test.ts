@@ -1,6 +1,16 @@
 import { describe, expect, it } from "vitest";
 import { createEnv, failureOf, mockServer, proxyTo, recorder, uriOf } from "../support/envs.js";
-import { DIALECTS, disconnectsOf, KiB, MiB, peerOf, range, rawNativeServer, until } from "./support.js";
+import {
+  DIALECTS,
+  disconnectsOf,
+  KiB,
+  MiB,
+  native,
+  peerOf,
+  range,
+  rawNativeServer,
+  until,
+} from "./support.js";
 
 async function throughProxy(endpoint, options) {
   const server = await createEnv({ port: 0 });
@@ -99,6 +109,39 @@ it("a peer that claims a vast window and confirms nothing gets no more than 16,3
   // Sends alone would stop sooner, at their own share of the window.
   for (const n of range(19_999)) failureOf(ref.ask(n));
   expect(peerOf(client).queued).toBe(20_000 - 16_384);
+});
+
+it("all refs to one name share its window, before and after credit has emptied it", async () => {
+  const mock = await rawNativeServer({ window: { messages: 4, bytes: KiB } });
+  const client = await createEnv();
+  const [first, second] = range(2).map(() => client.endpointRef(uriOf("it", mock)));
+  const sendByBoth = () => range(3).flatMap(() => [first.send(""), second.send("")]);
+  sendByBoth();
+  const [{ socket, frames }] = await mock.links.reach(1);
+  const [_hello, { body }] = await frames.reach(1 + 4);
+  expect(peerOf(client).queued).toBe(2);
+  socket.write(native.credit("it", 4, 4 * body.length));
+  await frames.reach(1 + 6);
+  expect(sendByBoth()).toEqual([true, true, false, false, false, false]);
+  await client.shutdown({ timeoutMs: 1 });
+});
+
+it("the time that a queued ask took to encode is taken off the timeout that its peer is told", async () => {
+  const mock = await rawNativeServer();
+  const client = await createEnv();
+  const slowToEncode = {
+    get field() {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
+      return 1;
+    },
+  };
+  failureOf(client.endpointRef(uriOf("it", mock)).ask(slowToEncode, { timeoutMs: 60_000 }));
+  const [{ frames }] = await mock.links.reach(1);
+  const { body } = (await frames.reach(2)).at(-1);
+  const afterKindAndName = 1 + 2 + "it".length;
+  expect(body.readUInt32BE(afterKindAndName)).toBeGreaterThan(0);
+  expect(body.readUInt32BE(afterKindAndName)).toBeLessThanOrEqual(59_510);
+  await client.shutdown({ timeoutMs: 1 });
 });
 
 it("a peer that keeps breaking does not let the outbox grow past its limit", async () => {

@@ -30,6 +30,29 @@ inBothDialects(({ dialect, env, pair }) => {
     expect(await replies).toEqual(upTo(200, 1).map((n) => -n));
   });
 
+  it("settles asks in the order of their replies, failures among them", async () => {
+    const { ref } = await pair({
+      receiveAndReply(n) {
+        if (n % 2) throw new Error("odd");
+      },
+    });
+    const settled = recorder();
+    for (const n of upTo(50))
+      void ref
+        .ask(n)
+        .finally(() => settled.push(n))
+        .catch(() => {});
+    expect(await settled.reach(50)).toEqual(upTo(50));
+  });
+
+  it("times asks out in the order that they were made, with answered ones between them", async () => {
+    const { ref } = await pair({ receiveAndReply: (n) => (n % 2 ? detached(never()) : n) });
+    const expired = recorder();
+    const asks = upTo(50).map((n) => ref.ask(n, { timeoutMs: 500 }).catch(() => expired.push(n)));
+    await Promise.all(asks);
+    expect(expired.items.filter((n) => n % 2)).toEqual(upTo(25).map((n) => 2 * n + 1));
+  });
+
   it("forgets asks that timed out, drops their late replies and keeps the socket", async () => {
     const gate = deferred();
     const started = recorder();

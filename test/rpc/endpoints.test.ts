@@ -146,6 +146,17 @@ inBothDialects(({ dialect, pair }) => {
     expect(await ref.ask("hi")).toBe("the new one");
   });
 
+  it("reaches the new endpoint of a name at once, while the old one is still stopping", async () => {
+    const gate = deferred();
+    const { server, local, ref } = await pair({ receiveAndReply: () => "old", onStop: () => gate.promise });
+    expect(await ref.ask("hi")).toBe("old");
+    const stopped = server.stop(local);
+    server.setupEndpoint("it", { receiveAndReply: () => "new" });
+    expect(await ref.ask("hi")).toBe("new");
+    gate.resolve();
+    await stopped;
+  });
+
   it("lets a lookup wait for an endpoint that is not set up yet", async () => {
     const { server, client, ref } = await pair(echo);
     const found = client.setupEndpointRef(uriOf("late", server.address), { waitForPeer: true });

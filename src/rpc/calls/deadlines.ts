@@ -3,9 +3,9 @@ import { clockMs } from "../../common/clock.js";
 import { LONGEST_TIMER_MS } from "../../common/options.js";
 
 export interface Timed extends Slotted {
-  /** These two belong to {@link Deadlines}. */
+  /** Belongs to {@link Deadlines}. */
   bucket: Bucket | undefined;
-  /** Its turn among those that expire together. V8 would box a start time, but not a 32-bit count. */
+  /** Set by {@link Deadlines}: its place among those that expire together. V8 would box a start time. */
   turn: number;
   expire(): void;
 }

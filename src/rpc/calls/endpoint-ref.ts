@@ -2,6 +2,7 @@ import { formatEndpointUri, type RpcAddress } from "../../common/address.js";
 import type { ByteReader } from "../../common/bytes.js";
 import type { RpcError } from "../../common/errors.js";
 import type { AskOptions, Metadata, Peer, Ref, SendOptions } from "../../common/ref.js";
+import { type Settle, withResolvers } from "../../common/resolvers.js";
 import type { Events } from "../events.js";
 import type { KeepAlive } from "../keep-alive.js";
 import type { InFlight } from "../native/send-credit.js";
@@ -88,22 +89,13 @@ export class EndpointRef {
 
   /** Asks, past the interceptors. */
   askDirectly(message: unknown, options: AskOptions | undefined): Promise<unknown> {
-    let ask: PendingAsk;
+    const { promise, resolve, reject } = withResolvers();
     try {
-      if (options !== undefined) checkAskOptions(options);
-      ask = new PendingAsk(this, options);
+      this.#startAsk(message, options, resolve, reject);
     } catch (error) {
-      return Promise.reject(error);
+      reject(error);
     }
-    const reply = ask.start();
-    try {
-      if (options?.signal?.aborted) ask.abort(options.signal.reason);
-      else this.post(ask, message);
-      ask.watchSignal();
-    } catch (error) {
-      ask.reject(error);
-    }
-    return reply;
+    return promise;
   }
 
   /** The bytes that open each message to this endpoint in the Spark dialect are built once. */
@@ -130,5 +122,17 @@ export class EndpointRef {
 
   protected post(ask: PendingAsk, message: unknown): void {
     this.#route.ask(ask, message);
+  }
+
+  #startAsk(message: unknown, options: AskOptions | undefined, resolve: Settle, reject: Settle): void {
+    if (options !== undefined) checkAskOptions(options);
+    const ask = new PendingAsk(this, options, resolve, reject);
+    try {
+      if (options?.signal?.aborted) ask.abort(options.signal.reason);
+      else this.post(ask, message);
+      ask.watchSignal();
+    } catch (error) {
+      ask.reject(error);
+    }
   }
 }

@@ -2,6 +2,7 @@ import { type Abortable, unwatchAbort, watchAbort } from "../../common/abort-wat
 import type { ByteReader } from "../../common/bytes.js";
 import { type Delivery, RpcError, type RpcErrorCode, withDelivery } from "../../common/errors.js";
 import type { AskOptions, Metadata } from "../../common/ref.js";
+import type { Settle } from "../../common/resolvers.js";
 import { printable } from "../../common/text.js";
 import type { RpcResponseCallback } from "../../transport/frame-handler.js";
 import type { Bucket, Timed } from "./deadlines.js";
@@ -37,19 +38,6 @@ function termsOf({ metadata, waitForPeer, timeoutMs, signal }: AskOptions): Term
 }
 
 /**
- * Resolving a promise with this rejects it, and at once, since the language reads `then` there and then.
- * So nobody has to keep the promise's `reject`.
- */
-function rejection(error: unknown): unknown {
-  return {
-    // biome-ignore lint/suspicious/noThenProperty: it is meant for a promise to read
-    get then(): never {
-      throw error;
-    },
-  };
-}
-
-/**
  * An ask from the call until it settles, which it does once.
  *
  * Each young collection copies every ask that waits, so it keeps as few fields and objects as it can.
@@ -62,12 +50,18 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   turn = 0;
   slot = 0;
   readonly #terms: Terms | undefined;
-  /** Set from `start` until it settles. */
-  #resolve: ((reply: unknown) => void) | undefined;
+  /** Both are dropped as it settles. */
+  #resolve: Settle | undefined;
+  #reject: Settle | undefined;
 
-  constructor(target: EndpointRef, options: AskOptions | undefined) {
+  constructor(target: EndpointRef, options: AskOptions | undefined, resolve: Settle, reject: Settle) {
     this.target = target;
     this.#terms = options && termsOf(options);
+    this.#resolve = resolve;
+    this.#reject = reject;
+    const { keepAlive, deadlines } = target.route.services;
+    deadlines.add(this, this.timeoutMs);
+    keepAlive.hold();
   }
 
   get metadata(): Metadata | undefined {
@@ -86,16 +80,6 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
     return this.#resolve === undefined;
   }
 
-  /** Starts its clock, and returns the promise of its reply. */
-  start(): Promise<unknown> {
-    const { keepAlive, deadlines } = this.target.route.services;
-    keepAlive.hold();
-    deadlines.add(this, this.timeoutMs);
-    return new Promise((resolve) => {
-      this.#resolve = resolve;
-    });
-  }
-
   /** Only once it is posted: a getter in its message may fire the signal, and the ask is then on its way. */
   watchSignal(): void {
     const signal = this.#terms?.signal;
@@ -110,30 +94,23 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   }
 
   resolve(reply: unknown): void {
-    const resolve = this.#resolve;
-    if (!resolve) return;
-    this.#resolve = undefined;
-    const { keepAlive, deadlines } = this.target.route.services;
-    deadlines.remove(this);
-    keepAlive.release();
-    if (this.#terms?.signal) unwatchAbort(this.#terms.signal, this);
-    resolve(reply);
+    this.#settle(this.#resolve, reply);
   }
 
   reject(error: unknown): void {
-    this.resolve(rejection(error));
+    this.#settle(this.#reject, error);
   }
 
   onResponse(body: ByteReader): void {
-    leaveConnection(this).readReply(this, body);
+    this.#leaveConnection().readReply(this, body);
   }
 
   onFailure(text: string): void {
-    leaveConnection(this).readFailure(this, text);
+    this.#leaveConnection().readFailure(this, text);
   }
 
   onClosed(reason: RpcError): void {
-    leaveConnection(this);
+    this.#leaveConnection();
     this.reject(withDelivery(reason, "unknown"));
   }
 
@@ -155,10 +132,20 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
     this.reject(error);
     carrier?.abandon(this, error);
   }
-}
 
-function leaveConnection({ carrier }: PendingAsk): ReplyReader {
-  const connection = carrier as ReplyReader;
-  connection.askEnded();
-  return connection;
+  #leaveConnection(): ReplyReader {
+    const connection = this.carrier as ReplyReader;
+    connection.askEnded();
+    return connection;
+  }
+
+  #settle(settle: Settle | undefined, outcome: unknown): void {
+    if (!settle) return;
+    this.#resolve = this.#reject = undefined;
+    const { keepAlive, deadlines } = this.target.route.services;
+    deadlines.remove(this);
+    keepAlive.release();
+    if (this.#terms?.signal) unwatchAbort(this.#terms.signal, this);
+    settle(outcome);
+  }
 }

@@ -89,10 +89,10 @@ export class Dispatcher {
 
   /**
    * Posts the message, or refuses it. Returns the inbox that took it.
-   * A sender that credit governs brings its own `limit`, and the inbox that it `knows` by this name.
+   * A sender that credit governs brings its own `limit`, and the inbox where this name last led.
    */
-  post(message: InboxMessage, limit?: Load, knows?: Inbox): Inbox | undefined {
-    const inbox = knows?.isOpen ? knows : this.#endpoints.get(message.endpoint)?.inbox;
+  post(message: InboxMessage, limit?: Load, lastInbox?: Inbox): Inbox | undefined {
+    const inbox = lastInbox?.isOpen ? lastInbox : this.#endpoints.get(message.endpoint)?.inbox;
     const { full, overflowing } = this.capacity;
     const { maxMessageBytes, maxInboxSenders } = this.#services.settings;
     if (this.#state !== "open" && (!inbox || message.body)) {

@@ -10,7 +10,7 @@ import { Kind, protocolError, writeName } from "./protocol.js";
 const CONFIRM_SENDS_MS = 20;
 const CONFIRM_ASKS_MS = 1000;
 /** A peer can name any number of endpoints, so all accounts that are not withheld are closed after this many. */
-const MAX_FREE_ACCOUNTS = 16_384;
+const MAX_UNSETTLED_ACCOUNTS = 16_384;
 /** With the longest name on top, a record still fits the smallest frame that an env may be set to. */
 const RECORD_BYTES = 2048;
 
@@ -26,8 +26,7 @@ interface Account {
   inbox: Inbox | undefined;
 }
 
-/** Opening the accounts of thousands of busy endpoints again and again would keep the collector busy too. */
-function isInUse({ messages }: Account): boolean {
+function isOwed({ messages }: Account): boolean {
   return messages > 0;
 }
 
@@ -39,7 +38,8 @@ export class ReceiveCredit {
   readonly #dueAfterAsk: Load;
   readonly #dueAfterSend: Load;
   readonly #accounts = new Map<string, Account>();
-  #freeAccounts = 0;
+  /** Those kept open at the last settlement, and those opened since. */
+  #unsettledAccounts = 0;
   #timer: NodeJS.Timeout | undefined;
   #timerMs = Infinity;
 
@@ -64,9 +64,14 @@ export class ReceiveCredit {
   admitted(account: Account, inbox: Inbox | undefined, { source, wantsReply }: InboxMessage): void {
     account.inbox = inbox;
     if (account.isWithheld) return;
-    if (inbox?.backlog.holdsBack(source)) this.#withhold(account, inbox.backlog, source);
-    else if (reaches(account, wantsReply ? this.#dueAfterAsk : this.#dueAfterSend)) this.#pay([account]);
-    else this.#payWithin(wantsReply ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
+    if (inbox?.backlog.holdsBack(source)) {
+      this.#withhold(account, inbox.backlog, source);
+      return;
+    }
+    const isDue = reaches(account, wantsReply ? this.#dueAfterAsk : this.#dueAfterSend);
+    if (isDue) this.#pay([account]);
+    // Even an account that is paid must be closed in time, or it would keep a stopped endpoint in memory.
+    this.#payWithin(wantsReply || isDue ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 
   /** Before a goodbye, so that the peer knows exactly what arrived. */
@@ -80,7 +85,7 @@ export class ReceiveCredit {
   }
 
   #openAccount(endpoint: string): Account {
-    if (++this.#freeAccounts > MAX_FREE_ACCOUNTS) this.#settle(() => false);
+    if (++this.#unsettledAccounts > MAX_UNSETTLED_ACCOUNTS) this.#settle(() => false);
     const account = { endpoint, messages: 0, bytes: 0, isWithheld: false, inbox: undefined };
     this.#accounts.set(endpoint, account);
     return account;
@@ -99,21 +104,24 @@ export class ReceiveCredit {
     if (ms >= this.#timerMs || !this.#client.isOpen) return;
     clearTimeout(this.#timer);
     this.#timerMs = ms;
-    this.#timer = setTimeout(() => this.#settle(isInUse), ms).unref();
+    this.#timer = setTimeout(() => this.#settle(isOwed), ms).unref();
   }
 
-  /** Pays all that is not withheld, and closes those accounts, except the ones to `keep` until next time. */
+  /**
+   * Pays all that is not withheld, and closes those accounts, except the ones to `keep` until next time.
+   * To open thousands of busy ones again each second would keep the collector busy too.
+   */
   #settle(keep: (account: Account) => boolean): void {
     clearTimeout(this.#timer);
     this.#timerMs = Infinity;
     const payable = [...this.#accounts.values()].filter((account) => !account.isWithheld);
-    this.#freeAccounts = 0;
+    this.#unsettledAccounts = 0;
     for (const account of payable) {
-      if (keep(account)) this.#freeAccounts++;
+      if (keep(account)) this.#unsettledAccounts++;
       else this.#accounts.delete(account.endpoint);
     }
     this.#pay(payable);
-    if (this.#freeAccounts > 0) this.#payWithin(CONFIRM_ASKS_MS);
+    if (this.#unsettledAccounts > 0) this.#payWithin(CONFIRM_ASKS_MS);
   }
 
   #pay(accounts: readonly Account[]): void {

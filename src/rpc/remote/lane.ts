@@ -1,4 +1,3 @@
-import { clockMs } from "../../common/clock.js";
 import type { RpcError } from "../../common/errors.js";
 import { Queue } from "../../common/queue.js";
 import type { Metadata } from "../../common/ref.js";
@@ -18,12 +17,18 @@ export class OutboxMessage implements AskCarrier {
   readonly dueAt: number;
   lane: Lane | undefined = undefined;
 
-  constructor(target: EndpointRef, snapshot: Snapshot, metadata: Metadata | undefined, ask?: PendingAsk) {
+  constructor(
+    target: EndpointRef,
+    snapshot: Snapshot,
+    metadata: Metadata | undefined,
+    ask: PendingAsk | undefined,
+    dueAt: number,
+  ) {
     this.target = target;
     this.snapshot = snapshot;
     this.metadata = metadata && { ...metadata };
     this.ask = ask;
-    this.dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
+    this.dueAt = dueAt;
     if (!ask) return;
     ask.carrier = this;
     ask.useMetadata(this.metadata);

@@ -179,12 +179,10 @@ export class Outbox implements Route {
   }
 
   #enqueue(target: EndpointRef, value: unknown, metadata: Metadata | undefined, ask?: PendingAsk): boolean {
-    const message = new OutboxMessage(
-      target,
-      this.services.payloads.snapshot(value, this.shapes),
-      metadata,
-      ask,
-    );
+    // Before the snapshot, since the time that it takes counts against the ask.
+    const dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
+    const snapshot = this.services.payloads.snapshot(value, this.shapes);
+    const message = new OutboxMessage(target, snapshot, metadata, ask, dueAt);
     const refusal = this.#refusal(message);
     if (refusal) {
       this.#drop(message, refusal);
