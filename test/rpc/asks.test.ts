@@ -30,19 +30,34 @@ inBothDialects(({ dialect, env, pair }) => {
     expect(await replies).toEqual(upTo(200, 1).map((n) => -n));
   });
 
-  it("settles asks in the order of their replies, failures among them", async () => {
+  // From 2,048 waiting asks, they are rejected in another way.
+  it.each([50, 3000])("settles %i asks in the order of their replies, failures among them", async (count) => {
     const { ref } = await pair({
       receiveAndReply(n) {
-        if (n % 2) throw new Error("odd");
+        if (n % 2) throw new Error(`odd ${n}`);
+        return n;
       },
     });
     const settled = recorder();
-    for (const n of upTo(50))
-      void ref
-        .ask(n)
-        .finally(() => settled.push(n))
-        .catch(() => {});
-    expect(await settled.reach(50)).toEqual(upTo(50));
+    for (const n of upTo(count)) ref.ask(n).then(settled.push, ({ message }) => settled.push(message));
+    expect(await settled.reach(count)).toEqual(upTo(count).map((n) => (n % 2 ? `odd ${n}` : n)));
+  });
+
+  it("rejects an ask among thousands for each cause that fails a lone one", async () => {
+    const { ref } = await pair({ receiveAndReply: () => detached(never()) });
+    const crowd = new AbortController();
+    const waiting = upTo(3000).map((n) => failureOf(ref.ask(n, { signal: crowd.signal })));
+    const errors = await Promise.all(
+      [
+        ref.ask(0, { timeoutMs: "soon" }),
+        ref.ask(() => {}),
+        ref.ask(0, { signal: AbortSignal.abort() }),
+        ref.ask(0, { timeoutMs: 1 }),
+      ].map(failureOf),
+    );
+    expect(errors.map(({ code }) => code)).toEqual(["INVALID_OPTION", "UNENCODABLE", "ABORTED", "TIMEOUT"]);
+    crowd.abort();
+    expect(await Promise.all(waiting)).toMatchObject(Array(3000).fill({ code: "ABORTED" }));
   });
 
   it("times asks out in the order that they were made, with answered ones between them", async () => {

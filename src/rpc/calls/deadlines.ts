@@ -30,6 +30,7 @@ function byTurn(a: Timed, b: Timed): number {
 
 /** Timeouts without a timer each: adding and removing one only moves a few pointers. */
 export class Deadlines {
+  size = 0;
   readonly #buckets = new Map<number, Bucket>();
   /** Kept even while empty, because the next call most likely falls into it. */
   #newest: Bucket | undefined;
@@ -44,6 +45,7 @@ export class Deadlines {
     item.bucket = bucket;
     item.turn = this.#lastTurn = (this.#lastTurn + 1) | 0;
     bucket.items.add(item);
+    this.size++;
   }
 
   remove(item: Timed): void {
@@ -51,6 +53,7 @@ export class Deadlines {
     if (!bucket) return;
     item.bucket = undefined;
     bucket.items.delete(item);
+    this.size--;
     if (bucket.items.size === 0 && bucket !== this.#newest) this.#drop(bucket);
   }
 

@@ -2,7 +2,6 @@ import { formatEndpointUri, type RpcAddress } from "../../common/address.js";
 import type { ByteReader } from "../../common/bytes.js";
 import type { RpcError } from "../../common/errors.js";
 import type { AskOptions, Metadata, Peer, Ref, SendOptions } from "../../common/ref.js";
-import { type Settle, withResolvers } from "../../common/resolvers.js";
 import type { Events } from "../events.js";
 import type { KeepAlive } from "../keep-alive.js";
 import type { InFlight } from "../native/send-credit.js";
@@ -89,13 +88,19 @@ export class EndpointRef {
 
   /** Asks, past the interceptors. */
   askDirectly(message: unknown, options: AskOptions | undefined): Promise<unknown> {
-    const { promise, resolve, reject } = withResolvers();
+    let reply: Promise<unknown> | undefined;
     try {
-      this.#startAsk(message, options, resolve, reject);
+      if (options !== undefined) checkAskOptions(options);
+      const ask = new PendingAsk(this, options);
+      reply = ask.promise();
+      ask.startClock();
+      this.#launch(ask, message, options?.signal);
+      return reply;
     } catch (error) {
-      reject(error);
+      // Only a stack overflow gets here with a promise made, and then the caller never sees that one.
+      reply?.catch(() => {});
+      return Promise.reject(error);
     }
-    return promise;
   }
 
   /** The bytes that open each message to this endpoint in the Spark dialect are built once. */
@@ -124,11 +129,9 @@ export class EndpointRef {
     this.#route.ask(ask, message);
   }
 
-  #startAsk(message: unknown, options: AskOptions | undefined, resolve: Settle, reject: Settle): void {
-    if (options !== undefined) checkAskOptions(options);
-    const ask = new PendingAsk(this, options, resolve, reject);
+  #launch(ask: PendingAsk, message: unknown, signal: AbortSignal | undefined): void {
     try {
-      if (options?.signal?.aborted) ask.abort(options.signal.reason);
+      if (signal?.aborted) ask.abort(signal.reason);
       else this.post(ask, message);
       ask.watchSignal();
     } catch (error) {

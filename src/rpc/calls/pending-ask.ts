@@ -2,7 +2,6 @@ import { type Abortable, unwatchAbort, watchAbort } from "../../common/abort-wat
 import type { ByteReader } from "../../common/bytes.js";
 import { type Delivery, RpcError, type RpcErrorCode, withDelivery } from "../../common/errors.js";
 import type { AskOptions, Metadata } from "../../common/ref.js";
-import type { Settle } from "../../common/resolvers.js";
 import { printable } from "../../common/text.js";
 import type { RpcResponseCallback } from "../../transport/frame-handler.js";
 import type { Bucket, Timed } from "./deadlines.js";
@@ -37,6 +36,24 @@ function termsOf({ metadata, waitForPeer, timeoutMs, signal }: AskOptions): Term
   return { metadata, waitForPeer: waitForPeer === true, timeoutMs, signal };
 }
 
+type Settle = (outcome: unknown) => void;
+
+/** From this many waiting asks, a new one does without its promise's `reject`: one object less to copy. */
+const CROWD_OF_ASKS = 2048;
+
+/**
+ * Resolving a promise with this rejects it at once, because `resolve` reads `then` there and then.
+ * It is for crowds only, since on Node 24 a debugger takes the throw for an uncaught exception.
+ */
+function rejection(error: unknown): unknown {
+  return {
+    // biome-ignore lint/suspicious/noThenProperty: it is meant for a promise to read
+    get then(): never {
+      throw error;
+    },
+  };
+}
+
 /**
  * An ask from the call until it settles, which it does once.
  *
@@ -50,18 +67,13 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   turn = 0;
   slot = 0;
   readonly #terms: Terms | undefined;
-  /** Both are dropped as it settles. */
+  /** Dropped as it settles. */
   #resolve: Settle | undefined;
   #reject: Settle | undefined;
 
-  constructor(target: EndpointRef, options: AskOptions | undefined, resolve: Settle, reject: Settle) {
+  constructor(target: EndpointRef, options: AskOptions | undefined) {
     this.target = target;
     this.#terms = options && termsOf(options);
-    this.#resolve = resolve;
-    this.#reject = reject;
-    const { keepAlive, deadlines } = target.route.services;
-    deadlines.add(this, this.timeoutMs);
-    keepAlive.hold();
   }
 
   get metadata(): Metadata | undefined {
@@ -80,6 +92,25 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
     return this.#resolve === undefined;
   }
 
+  /** Call once, before anything else. These executors do so little that V8 never allocates them. */
+  promise(): Promise<unknown> {
+    if (this.target.route.services.deadlines.size >= CROWD_OF_ASKS) {
+      return new Promise((resolve) => {
+        this.#resolve = resolve;
+      });
+    }
+    return new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+  }
+
+  startClock(): void {
+    const { keepAlive, deadlines } = this.target.route.services;
+    deadlines.add(this, this.timeoutMs);
+    keepAlive.hold();
+  }
+
   /** Only once it is posted: a getter in its message may fire the signal, and the ask is then on its way. */
   watchSignal(): void {
     const signal = this.#terms?.signal;
@@ -94,11 +125,14 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
   }
 
   resolve(reply: unknown): void {
-    this.#settle(this.#resolve, reply);
+    this.#settle()?.(reply);
   }
 
   reject(error: unknown): void {
-    this.#settle(this.#reject, error);
+    const resolve = this.#settle();
+    if (!resolve) return;
+    if (this.#reject) this.#reject(error);
+    else resolve(rejection(error));
   }
 
   onResponse(body: ByteReader): void {
@@ -139,13 +173,15 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
     return connection;
   }
 
-  #settle(settle: Settle | undefined, outcome: unknown): void {
-    if (!settle) return;
-    this.#resolve = this.#reject = undefined;
+  /** Returns the promise's `resolve`, the first time. */
+  #settle(): Settle | undefined {
+    const resolve = this.#resolve;
+    if (!resolve) return undefined;
+    this.#resolve = undefined;
     const { keepAlive, deadlines } = this.target.route.services;
     deadlines.remove(this);
     keepAlive.release();
     if (this.#terms?.signal) unwatchAbort(this.#terms.signal, this);
-    settle(outcome);
+    return resolve;
   }
 }
