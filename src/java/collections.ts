@@ -1,3 +1,4 @@
+import { RpcError } from "../common/errors.js";
 import { ArrayNode, ClassNode, type Item, NOTHING, ObjectNode } from "./graph.js";
 import { LONGEST_TUPLE, once, SCALA_COLLECTION, SCALA_MODULE } from "./known-classes.js";
 import type { Budget } from "./limits.js";
@@ -123,12 +124,25 @@ const twoLists: Items = (node) => {
   return itemsOf("out").concat(itemsOf("in").reverse());
 };
 
+/** Counts the steps of a walk along pointers. No sound collection leads to one of its nodes twice. */
+function visitor(budget: Budget): (node: ObjectNode) => void {
+  const visited = new Set<ObjectNode>();
+  return (node) => {
+    budget.spend(1);
+    if (visited.has(node)) {
+      throw new RpcError("LIMIT_EXCEEDED", "A collection in the message holds one of its own nodes twice");
+    }
+    visited.add(node);
+  };
+}
+
 /** Scala 2.12's ListMap and ListSet: each node holds the last entry, and points at the rest. */
 function chain(...names: string[]): Items {
   return (last, budget) => {
     const entries: Item[][] = [];
+    const visit = visitor(budget);
     for (let node = last; node.descriptor.name === last.descriptor.name; node = node.object("$outer")) {
-      budget.spend(1);
+      visit(node);
       entries.push(names.map((name) => node.get(name)));
     }
     return entries.reverse().flat();
@@ -150,11 +164,12 @@ function tree(...names: string[]): Items {
   return (node, budget) => {
     const items: Item[] = [];
     const above: ObjectNode[] = [];
+    const visit = visitor(budget);
     let next = node.get(privateName(node, "tree"));
     if (node.descriptor.name.startsWith(MUTABLE) && next instanceof ObjectNode) next = next.get("root");
     for (;;) {
       for (; next instanceof ObjectNode; next = next.get("left")) {
-        budget.spend(1);
+        visit(next);
         above.push(next);
       }
       const entry = above.pop();

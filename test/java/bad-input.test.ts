@@ -187,6 +187,18 @@ describe("blow-ups", () => {
     );
     expect(codeOf(bytes, unlimited)).toBe("LIMIT_EXCEEDED");
   });
+
+  test.each([
+    ["ListSet$Node", ["$outer", "elem"]],
+    ["TreeSet", ["key", "left", "right", "tree"]],
+  ])("a %s that leads back to itself is refused there, with its budget unspent", (name, fields) => {
+    const bytes = stream(
+      "73",
+      descriptor(`scala.collection.immutable.${name}`, fields.map(objectField)),
+      ref(1 + fields.length).repeat(fields.length),
+    );
+    expect(() => decode(bytes)).toThrow("holds one of its own nodes twice");
+  });
 });
 
 describe("names that a peer chooses", () => {
