@@ -47,6 +47,11 @@ inBothDialects(({ dialect, env }) => {
     },
   );
 
+  it("exits after an ask among thousands that was made with little stack left", async () => {
+    // Node itself may print, when it has no stack left to track a rejection.
+    expect(await play("asks with little stack left").result).toMatchObject({ status: 0, printed: "settled" });
+  });
+
   it("delivers a send before it exits", async () => {
     const seen = recorder();
     const { uri } = await serve({ receive: seen.push });

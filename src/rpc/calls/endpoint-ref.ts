@@ -93,6 +93,8 @@ export class EndpointRef {
       if (options !== undefined) checkAskOptions(options);
       const ask = new PendingAsk(this, options);
       reply = ask.promise();
+      // A stack overflow in the executor has rejected it already.
+      if (ask.settled) return reply;
       ask.startClock();
       this.#launch(ask, message, options?.signal);
       return reply;
