@@ -7,6 +7,7 @@ export class KeepAlive {
 
   hold(): void {
     if (this.#holds === 0) this.#handle.ref();
+    // Counted last, so that a stack overflow in `ref` leaves no hold behind.
     this.#holds++;
   }
 

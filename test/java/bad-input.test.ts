@@ -175,30 +175,30 @@ describe("blow-ups", () => {
     expect(codeOf(errors(5000), unlimited)).toBe("LIMIT_EXCEEDED");
   });
 
-  test.each([
-    ["an Option", "scala.Some", ["value"]],
-    ["a ListSet", "scala.collection.immutable.ListSet$Node", ["$outer", "elem"]],
-    ["a TreeSet", "scala.collection.immutable.TreeSet", ["key", "left", "right", "tree"]],
-  ])("%s that is its own content is refused", (_, className, fields) => {
-    const bytes = stream(
+  const holdingItself = (className, fields) =>
+    stream(
       "73",
       descriptor(className, fields.map(objectField)),
       ref(1 + fields.length).repeat(fields.length),
     );
-    expect(codeOf(bytes, unlimited)).toBe("LIMIT_EXCEEDED");
-  });
+  const LINKED = [
+    ["a ListSet", "scala.collection.immutable.ListSet$Node", ["$outer", "elem"]],
+    ["a TreeSet", "scala.collection.immutable.TreeSet", ["key", "left", "right", "tree"]],
+  ];
 
-  test.each([
-    ["ListSet$Node", ["$outer", "elem"]],
-    ["TreeSet", ["key", "left", "right", "tree"]],
-  ])("a %s that leads back to itself is refused there, with its budget unspent", (name, fields) => {
-    const bytes = stream(
-      "73",
-      descriptor(`scala.collection.immutable.${name}`, fields.map(objectField)),
-      ref(1 + fields.length).repeat(fields.length),
-    );
-    expect(() => decode(bytes)).toThrow("holds one of its own nodes twice");
-  });
+  test.each([["an Option", "scala.Some", ["value"]], ...LINKED])(
+    "%s that is its own content is refused",
+    (_, className, fields) => {
+      expect(codeOf(holdingItself(className, fields), unlimited)).toBe("LIMIT_EXCEEDED");
+    },
+  );
+
+  test.each(LINKED)(
+    "%s that leads back to itself is refused there, with its budget unspent",
+    (_, className, fields) => {
+      expect(() => decode(holdingItself(className, fields))).toThrow("holds one of its own nodes twice");
+    },
+  );
 });
 
 describe("names that a peer chooses", () => {

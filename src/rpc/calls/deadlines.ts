@@ -30,6 +30,7 @@ function byTurn(a: Timed, b: Timed): number {
 
 /** Timeouts without a timer each: adding and removing one only moves a few pointers. */
 export class Deadlines {
+  /** How many items wait, in all buckets. */
   size = 0;
   readonly #buckets = new Map<number, Bucket>();
   /** Kept even while empty, because the next call most likely falls into it. */

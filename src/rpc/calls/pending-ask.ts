@@ -107,6 +107,7 @@ export class PendingAsk implements RpcResponseCallback, Timed, Abortable {
 
   startClock(): void {
     const { keepAlive, deadlines } = this.target.route.services;
+    // The deeper call goes first, so that a stack overflow leaves no hold behind.
     deadlines.add(this, this.timeoutMs);
     keepAlive.hold();
   }

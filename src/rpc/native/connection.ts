@@ -242,11 +242,8 @@ export class NativeConnection extends Connection {
     message.hold(body);
     this.inProgress++;
     const { dispatcher, peers } = this.services;
-    this.#receiveCredit.admitted(
-      account,
-      dispatcher.post(message, peers.creditedLimit, account.inbox),
-      message,
-    );
+    const inbox = dispatcher.post(message, peers.creditedLimit, account.inbox);
+    this.#receiveCredit.admitted(account, inbox, message);
   }
 
   #receiveControl(kind: number, record: ByteReader): void {
