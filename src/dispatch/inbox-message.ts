@@ -63,6 +63,8 @@ export class InboxMessage implements Slotted {
   handover: Handover | undefined = undefined;
   /** Only interceptors set it. It is declared so that other messages have no room for it. */
   declare scope?: CallScope;
+  /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
+  declare idempotencyKey?: string;
   #controller: AbortController | undefined = undefined;
 
   constructor(source: MessageSource, endpoint: string, kind: "ask" | "send") {

@@ -43,6 +43,8 @@ export interface EndpointFamily {
 
 /** What a library that builds on an env, as "flintwire/cluster" does, needs of it. */
 export interface Extension {
+  /** @internal The env's own parts, for the layers of this package that are loaded apart from it. */
+  readonly parts: Parts;
   readonly askTimeoutMs: number;
   /** Tells the env's logger and diagnostics channel. */
   warn(text: string): void;
@@ -94,6 +96,7 @@ export class Extensions {
     checkOptions("extend", hooks, { onShutdown: rules.function });
     const { events, payloads } = this.#parts;
     const extension: Extension = {
+      parts: this.#parts,
       askTimeoutMs: this.#settings.limits.askTimeoutMs,
       warn: (text) => events.warning(text),
       deadLetter: ({ name, peer }, message, error) =>

@@ -17,7 +17,7 @@ import {
   recordingLogger,
   u32,
   until,
-} from "../resilience/support.js";
+} from "../support/endpoints.js";
 import { connectedPair, createEnv, deferred, failureOf, proxyTo, recorder, uriOf } from "../support/envs.js";
 
 const patterned = (size) => Buffer.alloc(size, "a pattern of 23 letters");

@@ -12,7 +12,7 @@ import {
   rawNativeServer,
   u32,
   until,
-} from "../resilience/support.js";
+} from "../support/endpoints.js";
 import { connectedPair, createEnv, deferred, failureOf, proxyTo, recorder, uriOf } from "../support/envs.js";
 import { restartUnderLoad } from "./restarts.js";
 

@@ -1,7 +1,7 @@
 import { expect, it, onTestFinished, vi } from "vitest";
 import { systemClock } from "../../src/common/clock.js";
 import { ReceiveCredit } from "../../src/flow/receive-credit.js";
-import { MiB, range } from "../resilience/support.js";
+import { MiB, range } from "../support/endpoints.js";
 
 function creditWithFakeTimers() {
   vi.useFakeTimers();

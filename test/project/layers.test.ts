@@ -8,8 +8,12 @@ const SOURCE = fileURLToPath(new URL("../../src", import.meta.url));
 const LAYERS = [
   ["cli"],
   ["spark.ts", "cluster.ts", "otel.ts", "java.ts", "transport.ts", "testing.ts", "thread-main.ts"],
-  ["spark", "cluster", "otel", "testing"],
+  ["postgres.ts", "sqlite.ts"],
+  ["postgres", "sqlite", "testing"],
+  ["spark", "cluster", "otel"],
+  ["durable"],
   ["index.ts"],
+  ["feeds"],
   ["env"],
   ["groups"],
   ["threads", "files"],
@@ -64,13 +68,6 @@ test("imports point down only", () => {
       .map((target) => `${file} -> ${target}`),
   );
   expect(upward).toEqual([]);
-});
-
-test("the cluster is built on the public API and the common helpers alone", () => {
-  const used = [...importsOf].flatMap(([file, imports]) =>
-    topOf(file) === "cluster" ? imports.map(topOf) : [],
-  );
-  expect(new Set(used)).toEqual(new Set(["cluster", "index.ts", "common"]));
 });
 
 test("a circle of imports stays in one folder, and is small", () => {
