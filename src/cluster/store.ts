@@ -1,3 +1,5 @@
+import type { StateStore } from "../durable/store.js";
+
 export interface StoreEntry {
   readonly key: string;
   readonly value: string;
@@ -13,6 +15,8 @@ export type StoreChange = StoreEntry | { readonly key: string; readonly value?: 
  * A call that fails may still take effect later, and each is safe to repeat. None may hang for ever.
  */
 export interface ClusterStore {
+  /** @internal Where durable endpoints keep their state. A store without it refuses them. */
+  readonly state?: StateStore | undefined;
   /** A new lease. Unless it is revoked, it lasts at least `ttlMs` from this call and from each call that renews it. */
   grantLease(ttlMs: number): Promise<string>;
   /** False if the lease has ended. */
