@@ -16,13 +16,6 @@ export interface PayloadClasses {
   readonly types?: readonly ValueType[] | undefined;
 }
 
-function refusing(type: ValueType): ValueType {
-  const encode = (): never => {
-    throw new TypeError(`the peer's release of flintwire has no value types, so ${type.name} cannot travel`);
-  };
-  return { ...type, encode };
-}
-
 function isAttachment(value: object): boolean {
   if (value instanceof EndpointRef || value instanceof JavaObject) return true;
   if (isRef(value)) throw new TypeError("a ref from another copy of flintwire cannot travel: send its uri");
@@ -54,8 +47,6 @@ export function releaseStreams(attachments: readonly unknown[] | undefined, reas
 /** The native codec, and the scratch space that messages are built in. */
 export class Payloads {
   readonly codec: NativeCodec;
-  /** For a peer without the "types" capability. It is `codec` itself if there are no value types. */
-  readonly codecWithoutTypes: NativeCodec;
   readonly classes: PayloadClasses;
   readonly #maxBytes: number;
   // More than one, because a getter in a message may itself send one.
@@ -69,15 +60,14 @@ export class Payloads {
   ) {
     const orShared = (value: object): boolean => value instanceof SharedArrayBuffer || isAttachment(value);
     const { errors = [], types } = classes;
-    const options = {
+    this.codec = new NativeCodec({
       maxDepth,
       maxValues,
       errors,
+      types,
       attachesBinary,
       isAttachment: attachesBinary ? orShared : isAttachment,
-    };
-    this.codec = new NativeCodec({ ...options, types });
-    this.codecWithoutTypes = types ? new NativeCodec({ ...options, types: types.map(refusing) }) : this.codec;
+    });
     this.classes = classes;
     this.#maxBytes = maxMessageBytes;
   }

@@ -17,7 +17,7 @@ export interface Capacity {
   readonly limit: Load;
   /** From here a sender gets no credit until its own messages have had their turn. */
   readonly crowded: Load;
-  /** What a sender that cannot borrow may have on its way to one endpoint. No share is larger. */
+  /** What a thread, which cannot borrow, may have on its way to one endpoint. No share is larger. */
   readonly window: Load;
 }
 

@@ -91,11 +91,9 @@ export class ReceiveCredit {
     return account;
   }
 
-  /** Whether the peer lacked the credit for the message just charged. One that cannot borrow may run over once. */
-  isOverdrawn(account: Account, bytes: number): boolean {
-    const { window } = account.terms;
-    if (this.#budgets) return exceeds(account, window);
-    return account.messages > window.messages || account.bytes - bytes >= window.bytes;
+  /** Whether the peer lacked the credit for the message just charged. */
+  isOverdrawn(account: Account): boolean {
+    return exceeds(account, account.terms.window);
   }
 
   /** Call once the message is in its inbox, or has been handled or refused. */

@@ -46,7 +46,7 @@ export class ConnectionFactory {
   }
 
   /** What our hello says that the peer may have on its way to each endpoint. */
-  windowsOf({ rank }: Channel): Pick<Hello, "window" | "share"> {
+  windowsOf({ rank }: Channel): { window: Load; share: Load } {
     const { capacity } = this.#parts.dispatcher;
     return { window: capacity.window, share: shareOf(capacity, rank) };
   }
@@ -54,20 +54,16 @@ export class ConnectionFactory {
   native(channel: Channel, peer: RemotePeer, shapes: ShapeTable, hello: Hello): NativeConnection {
     const { limits, dispatcher, refs, growsStreamWindows } = this.#parts;
     const { client } = channel;
-    const { capabilities } = hello;
-    const sharesSockets = capabilities.includes("unix-sockets") && !isOnAnotherMachine(client);
-    const window = capabilities.includes("loans") ? "share" : "window";
     return new NativeConnection({
       ...this.#shared(client, peer),
       deliver: (message) => dispatcher.post(message, this.#limitUnderCredit()),
-      refs: refs.resolverFor(peer, hello.address, sharesSockets),
+      refs: refs.resolverFor(peer, hello.address, !isOnAnotherMachine(client)),
       shapes,
       limits,
-      capabilities,
       theirLimits: hello,
-      ourWindow: this.windowsOf(channel)[window],
-      theirWindow: hello[window],
-      budgets: window === "share" ? this.#inboxBudgets : undefined,
+      ourWindow: this.windowsOf(channel).share,
+      theirWindow: hello.share,
+      budgets: this.#inboxBudgets,
       streamBudget: growsStreamWindows ? this.#streamBudget : undefined,
     });
   }

@@ -27,6 +27,8 @@ import type { RemotePeer } from "./remote-peer.js";
 /** The first bytes of SASL's and the AES handshake's messages. */
 const HANDSHAKE_TAGS = [0xea, 0xfb];
 
+const OUTDATED = "flintwire 0.1 cannot talk to a release after 0.2. Upgrade every process to 0.2 first";
+
 export interface HelloSettings extends Pick<Limits, "maxMessageBytes" | "maxShapes"> {
   readonly dialect?: "auto" | "spark" | undefined;
   readonly scala?: ScalaLine | undefined;
@@ -51,6 +53,8 @@ export class HelloExchange {
   readonly #routes = new WeakMap<Outbox, number>();
   /** The hello that each accepted connection began with. */
   readonly #heard = new WeakMap<Connection, Hello>();
+  /** The accepted pipes whose hello was that of release 0.1. */
+  readonly #outdated = new WeakSet<Channel>();
   #dials = 0;
 
   constructor(
@@ -76,8 +80,10 @@ export class HelloExchange {
     const onReply = (body: ByteReader): void => {
       const hello = readHello(body, channel);
       if (!hello) throw new RpcError("PROTOCOL_ERROR", `${client.pipe.label} is not an RpcEnv`);
+      if (hello === "outdated") {
+        throw new RpcError("PROTOCOL_ERROR", `${client.pipe.label} is too old: ${OUTDATED}`);
+      }
       const peer = this.#peers.answered(outbox, introductionIn(hello, channel));
-      peer.state.capabilities = hello.capabilities;
       this.#open(channel, peer, this.#connections.native(channel, peer, outbox.shapes, hello), outbox);
     };
     const { failure } = await bareAsk(
@@ -92,7 +98,6 @@ export class HelloExchange {
     const scala = this.#settings.scala ?? (await confirmScalaLine(ends, this.#java.codec, failure));
     if (!client.isOpen) throw new RpcError("CONNECTION_CLOSED", "The connection closed during its handshake");
     const peer = this.#peers.answered(outbox, { address: undefined });
-    peer.state.capabilities = [];
     this.#open(channel, peer, this.#connections.spark(client, peer, this.#java.codec, scala), outbox);
   }
 
@@ -100,13 +105,19 @@ export class HelloExchange {
   receive(channel: Channel, body: ByteReader, ask?: RequestId): boolean {
     const start = body.position;
     const envelope = ifPossible(() => readEnvelope(body));
-    if (!envelope) {
-      turnAway(channel, body.bytes[start], ask);
+    if (!envelope || this.#outdated.has(channel)) {
+      turnAway(channel, envelope ? OUTDATED : whyNoEnvelope(body.bytes[start]), ask);
       return false;
     }
     const mayBeHello = envelope.name === HELLO_ENDPOINT && body.remaining <= MAX_HELLO_BYTES;
     const hello = ask && mayBeHello && this.#settings.dialect !== "spark" && readHello(body, channel);
-    if (hello) {
+    if (ask && hello === "outdated") {
+      // Release 0.1 takes a refused hello for a JVM's, and shows its user only the next refusal.
+      this.#outdated.add(channel);
+      channel.client.writeFailure(ask.idHigh, ask.idLow, OUTDATED);
+      return false;
+    }
+    if (ask && typeof hello === "object") {
       this.#answer(channel, hello, ask);
       return false;
     }
@@ -119,7 +130,6 @@ export class HelloExchange {
 
   #answer(channel: Channel, hello: Hello, { idHigh, idLow }: RequestId): void {
     const peer = this.#peers.called(introductionIn(hello, channel));
-    peer.state.capabilities = hello.capabilities;
     const replaced = new RpcError("CONNECTION_CLOSED", `Peer ${peer.id} has dialled again`);
     // Anything still unread on an older pipe would overtake what comes on the new one.
     for (const other of [...peer.state.connections]) {
@@ -175,11 +185,14 @@ export function refuseEarlyProbe({ client }: Channel, body: ByteReader, ask: Req
   client.writeFailure(ask.idHigh, ask.idLow, formatRefusal(HELLO_ENDPOINT, endpointNotFound(HELLO_ENDPOINT)));
 }
 
-/** The sender is told why before the pipe closes. */
-function turnAway({ client }: Channel, firstByte: number | undefined, ask: RequestId | undefined): void {
-  const text = HANDSHAKE_TAGS.includes(firstByte ?? 0)
+function whyNoEnvelope(firstByte: number | undefined): string {
+  return HANDSHAKE_TAGS.includes(firstByte ?? 0)
     ? "This RpcEnv has no auth option (spark.authenticate), so it expects no handshake"
     : "The first message has no valid envelope";
+}
+
+/** The sender is told why before the pipe closes. */
+function turnAway({ client }: Channel, text: string, ask: RequestId | undefined): void {
   if (ask) client.writeFailure(ask.idHigh, ask.idLow, text);
   void client.end(new RpcError("PROTOCOL_ERROR", text));
 }
@@ -200,7 +213,7 @@ function reachable(address: RpcAddress | undefined, { client }: Channel): RpcAdd
   return isLoopback(address.host) && isOnAnotherMachine(client) ? undefined : address;
 }
 
-function readHello(body: ByteReader, channel: Channel): Hello | undefined {
+function readHello(body: ByteReader, channel: Channel): Hello | "outdated" | undefined {
   const hello = parseHello(ifPossible(() => readStringStream(body)));
-  return hello && { ...hello, address: reachable(hello.address, channel) };
+  return typeof hello === "object" ? { ...hello, address: reachable(hello.address, channel) } : hello;
 }

@@ -1,7 +1,6 @@
 import { formatAddress, type RpcAddress } from "../common/address.js";
 import type { Peer } from "../common/ref.js";
 import type { Connection } from "../dialects/connection.js";
-import type { Capability } from "../dialects/native/hello.js";
 import type { Outbox } from "./outbox.js";
 
 export interface PeerState {
@@ -9,8 +8,6 @@ export interface PeerState {
   outbox: Outbox;
   /** The id of the env that was last there. It changes when the peer restarts. */
   instance: string | undefined;
-  /** What that env named in its hello. */
-  capabilities: readonly Capability[];
   readonly connections: Set<Connection>;
 }
 
@@ -23,7 +20,7 @@ export class RemotePeer implements Peer {
   constructor(serial: number, address: RpcAddress | undefined, outboxFor: (peer: RemotePeer) => Outbox) {
     this.id = `${address ? formatAddress(address) : "client"}#${serial}`;
     this.address = address;
-    this.#state = { outbox: outboxFor(this), instance: undefined, capabilities: [], connections: new Set() };
+    this.#state = { outbox: outboxFor(this), instance: undefined, connections: new Set() };
   }
 
   get state(): PeerState {

@@ -11,7 +11,7 @@ import { RemotePeer } from "./remote-peer.js";
 /** How often a peer is asked again that cannot hold a question until there is news. */
 const POLL_MS = 1000;
 
-/** What is known of an endpoint. A JVM or an older peer says only that it exists, which counts as "ready". */
+/** What is known of an endpoint. A Spark-dialect peer says only that it exists, which counts as "ready". */
 export interface Status {
   readonly state: EndpointState | "not-found";
   /** What its onStart threw. */
@@ -51,7 +51,7 @@ export class Watches {
   /** Rejects with an RpcError if the peer cannot be asked, or `signal` fires. */
   async statusOf(ref: EndpointRef, signal: AbortSignal): Promise<Status> {
     if (!(ref.peer instanceof RemotePeer)) return localStatus(this.#findLocal(ref.name));
-    // A plain lookup comes first if there has been no hello yet to say what the peer can do.
+    // A plain lookup comes first if there has been no hello yet to settle the dialect.
     if (!holdsQuestions(ref)) {
       const answer = await this.#ask(ref, { name: ref.name }, Infinity, signal);
       if (!holdsQuestions(ref)) return this.#read(ref, answer);
@@ -73,7 +73,7 @@ export class Watches {
     for (;;) {
       try {
         const answer = await this.#ask(ref, question, this.#renewAfterMs, signal);
-        // A bare `true` comes from an older env that has taken the address over.
+        // A bare `true` comes from a Spark-dialect peer that has taken the address over.
         if (typeof answer === "boolean") return STOPPED;
         const status = this.#read(ref, answer);
         if (!question.past.includes(status.state as EndpointState)) return status;
@@ -123,7 +123,9 @@ export function notWatchable({ uri }: EndpointRef): string {
 }
 
 function holdsQuestions({ peer }: EndpointRef): boolean {
-  return peer instanceof RemotePeer && peer.isConnected && peer.state.capabilities.includes("watches");
+  return (
+    peer instanceof RemotePeer && [...peer.state.connections].some(({ dialect }) => dialect === "native")
+  );
 }
 
 function hasCode(error: unknown, code: RpcError["code"]): boolean {

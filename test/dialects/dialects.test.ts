@@ -1,6 +1,7 @@
 import { caseClass, jvm, RemoteError } from "flintwire";
 import { describe, expect, it } from "vitest";
 import { CAPABILITIES } from "../../src/dialects/native/hello.js";
+import { rawNativePeer, rawNativeServer, recordingLogger, spark, until } from "../support/endpoints.js";
 import { connectedPair, createEnv, failureOf, recorder, uriOf } from "../support/envs.js";
 import { encode, lengthField } from "../wire/support.js";
 import { echo, inBothDialects, watcher } from "./both-dialects.js";
@@ -8,12 +9,12 @@ import { java, mockSpark, rawClient, recorded, requestBody } from "./raw-peer.js
 
 const HELLO = {
   version: 1,
-  capabilities: [],
+  capabilities: CAPABILITIES,
   purpose: "rpc",
   instance: "raw",
   dial: 1,
   route: 1,
-  window: { messages: 100, bytes: 100_000 },
+  share: { messages: 100, bytes: 100_000 },
   maxMessageBytes: 100_000,
   maxShapes: 0,
 };
@@ -48,7 +49,9 @@ describe("the hello", () => {
   it("is answered in kind by an env that does not know its version's additions", async () => {
     const server = await createEnv({ port: 0 });
     const peer = await rawClient(server.address);
-    const answer = await peer.ask(hello({ version: 2, capabilities: ["teleport"], extra: true }));
+    const answer = await peer.ask(
+      hello({ version: 2, capabilities: [...CAPABILITIES, "teleport"], extra: true }),
+    );
     expect(readHello(answer.data)).toMatchObject({
       version: 1,
       capabilities: [...CAPABILITIES],
@@ -57,6 +60,25 @@ describe("the hello", () => {
       address: `127.0.0.1:${server.address.port}`,
     });
   });
+
+  it.each(["fragments", "loans", "goodbye", "unix-sockets", "watches", "types"])(
+    "of a peer without %s is refused in both directions, with the way to upgrade",
+    async (missing) => {
+      const fields = { capabilities: CAPABILITIES.filter((name) => name !== missing) };
+      const { logger, warnings } = recordingLogger();
+      const env = await createEnv({ port: 0, logger });
+      const advice = "Upgrade every process to 0.2 first";
+      const error = await failureOf(env.endpointRef(uriOf("it", await rawNativeServer(fields))).ask(1));
+      expect(error).toMatchObject({ code: "PROTOCOL_ERROR", delivery: "not-handled" });
+      expect(error.message).toContain(advice);
+
+      const dialler = await rawNativePeer(env, fields);
+      dialler.write(spark.ask(1, "endpoint-verifier", "it"));
+      expect(await dialler.answer(1)).toContain(advice);
+      await dialler.closed;
+      await until(() => warnings.items.some((text) => /^Turned away .*0\.2 first/.test(text)));
+    },
+  );
 
   it("drops an older socket for a newer dial, and a dial that arrives too late", async () => {
     const server = await createEnv({ port: 0 });

@@ -175,7 +175,7 @@ it("handlers that keep up with their sockets still yield after 4 ms", () => {
 });
 
 it("a loop of sends stops at 2,048 that are unconfirmed, where asks go on", async () => {
-  const server = await rawNativeServer({ window: { messages: 16_384, bytes: 4 * MiB } });
+  const server = await rawNativeServer({ share: { messages: 16_384, bytes: 4 * MiB } });
   const env = await createEnv();
   const [sink, asked] = ["sink", "asked"].map((name) => env.endpointRef(uriOf(name, server)));
   for (const n of range(5000)) {

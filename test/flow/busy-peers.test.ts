@@ -250,7 +250,7 @@ test("asks with many different timeouts leave nothing behind", async () => {
 });
 
 describe("a peer is disconnected, and no other, for", () => {
-  const CAPABLE = { capabilities: ["fragments", "loans", "goodbye"], share: { messages: 16, bytes: KiB } };
+  const SMALL_SHARE = { share: { messages: 16, bytes: KiB } };
   const NAME = [0, 2, ...Buffer.from("it")];
   const load = (messages, bytes) => [...u32(messages), ...u32(bytes)];
   const fragment = ({ id = 1, size = 512 * KiB, start = 0, length = 64 * KiB, type = 9, fill = 0 }) =>
@@ -263,7 +263,7 @@ describe("a peer is disconnected, and no other, for", () => {
     const server = { maxMessageBytes: MiB, maxInboxBytes: MiB, ...options };
     const pair = await connectedPair({ receiveAndReply: (message) => message }, { server });
     const disconnects = disconnectsOf(pair.server);
-    const peer = await rawNativePeer(pair.server, CAPABLE);
+    const peer = await rawNativePeer(pair.server, SMALL_SHARE);
     peer.write(records);
     return { ...pair, disconnects, peer };
   }
@@ -304,7 +304,7 @@ describe("a peer is disconnected, and no other, for", () => {
     const elapse = fakeClocks();
     const server = await createEnv({ port: 0 });
     const disconnects = disconnectsOf(server);
-    const peer = await rawNativePeer(server, CAPABLE);
+    const peer = await rawNativePeer(server, SMALL_SHARE);
     gc();
     const before = process.memoryUsage().arrayBuffers;
     peer.write(fragment({ size: 128 * MiB }));

@@ -35,7 +35,7 @@ test("through clean restarts under load, each call is handled or is known not to
 });
 
 test("a goodbye's count settles the fate of each unanswered message", async () => {
-  const mock = await rawNativeServer({ capabilities: ["goodbye"] });
+  const mock = await rawNativeServer();
   const letters = recorder();
   const ref = (await createEnv({ onDeadLetter: letters.push })).endpointRef(uriOf("it", mock));
   const first = failureOf(ref.ask(1));
@@ -53,7 +53,7 @@ test.each([
   ["more messages than were sent", [goodbye(2)]],
   ["fewer than it has confirmed", [native.credit("it", 1, 0), goodbye(0)]],
 ])("a goodbye that counts %s is not believed", async (_what, records) => {
-  const mock = await rawNativeServer({ capabilities: ["goodbye"] });
+  const mock = await rawNativeServer();
   const failure = failureOf((await createEnv()).endpointRef(uriOf("it", mock)).ask(1));
   const [{ socket, frames }] = await mock.links.reach(1);
   await frames.reach(2);

@@ -284,7 +284,7 @@ class End {
 
   #receiveMessage(message) {
     const account = this.incoming.charge(message.name, message.size);
-    assert(!this.incoming.isOverdrawn(account, message.size), "a message came without credit");
+    assert(!this.incoming.isOverdrawn(account), "a message came without credit");
     if (!this.goodbye.accept()) {
       this.control(() => {
         message.fate = "not-handled";

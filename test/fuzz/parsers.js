@@ -9,7 +9,7 @@ import { javaTypeOf } from "../../build/modules/cli/class-path/signature.js";
 import { Zip } from "../../build/modules/cli/class-path/zip.js";
 import { ShapeTable } from "../../build/modules/codec/index.js";
 import { ByteReader } from "../../build/modules/common/bytes.js";
-import { formatHello, parseHello } from "../../build/modules/dialects/native/hello.js";
+import { CAPABILITIES, formatHello, parseHello } from "../../build/modules/dialects/native/hello.js";
 import { readEnvelope } from "../../build/modules/dialects/spark/envelope.js";
 import { parseFailure } from "../../build/modules/dialects/spark/failures.js";
 import { JavaCodec } from "../../build/modules/java/codec.js";
@@ -102,7 +102,9 @@ const load = { messages: 16, bytes: 1024 };
 const hello = {
   share: 5,
   samples: [undefined, { host: "::1", port: 7077 }, { host: "worker.example", port: 1 }].map((address) =>
-    Buffer.from(formatHello({ ...helloFields, address, capabilities: ["loans"], window: load, share: load })),
+    Buffer.from(
+      formatHello({ ...helloFields, address, capabilities: CAPABILITIES, window: load, share: load }),
+    ),
   ),
   parse: (bytes) => parseHello(bytes.toString()),
 };

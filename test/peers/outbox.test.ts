@@ -101,7 +101,7 @@ it("asks that time out in a stuck outbox give their room back", async () => {
 });
 
 it("a peer that claims a vast window and confirms nothing gets no more than 16,384 messages", async () => {
-  const mock = await rawNativeServer({ window: { messages: 2 ** 50, bytes: 2 ** 50 } });
+  const mock = await rawNativeServer({ share: { messages: 2 ** 50, bytes: 2 ** 50 } });
   const client = await createEnv();
   const ref = client.endpointRef(uriOf("it", mock));
   ref.send("dials");
@@ -112,16 +112,17 @@ it("a peer that claims a vast window and confirms nothing gets no more than 16,3
 });
 
 it("all refs to one name share its window, before and after credit has emptied it", async () => {
-  const mock = await rawNativeServer({ window: { messages: 4, bytes: KiB } });
+  const mock = await rawNativeServer({ share: { messages: 4, bytes: KiB } });
   const client = await createEnv();
   const [first, second] = range(2).map(() => client.endpointRef(uriOf("it", mock)));
   const sendByBoth = () => range(3).flatMap(() => [first.send(""), second.send("")]);
   sendByBoth();
   const [{ socket, frames }] = await mock.links.reach(1);
-  const [_hello, { body }] = await frames.reach(1 + 4);
+  const [_hello, { body }] = await frames.reach(1 + 4 + 1);
   expect(peerOf(client).queued).toBe(2);
-  socket.write(native.credit("it", 4, 4 * body.length));
-  await frames.reach(1 + 6);
+  // The last frame asked for a loan.
+  socket.write(Buffer.concat([native.credit("it", 4, 4 * body.length), native.loan("it", 0, 0)]));
+  await until(() => peerOf(client).queued === 0);
   expect(sendByBoth()).toEqual([true, true, false, false, false, false]);
   await client.shutdown({ timeoutMs: 1 });
 });
@@ -145,7 +146,7 @@ it("the time that a queued ask took to encode is taken off the timeout that its 
 });
 
 it("a peer that keeps breaking does not let the outbox grow past its limit", async () => {
-  const mock = await rawNativeServer({ window: { messages: 1, bytes: KiB } });
+  const mock = await rawNativeServer({ share: { messages: 1, bytes: KiB } });
   const client = await createEnv({ maxOutboxMessages: 100 });
   const ref = client.endpointRef(uriOf("it", mock));
   const depths = recorder();

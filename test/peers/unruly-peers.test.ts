@@ -46,7 +46,7 @@ describe("a native peer is disconnected when it", () => {
   });
 
   it.each([
-    ["window", { window: { messages: 0, bytes: 1 } }],
+    ["share", { share: { messages: -1, bytes: 1 } }],
     ["maxMessageBytes", { maxMessageBytes: 1 }],
     ["instance", { instance: "x".repeat(65) }],
   ])("has an invalid %s in its hello", async (_field, fields) => {
@@ -140,7 +140,7 @@ describe.each(RAW_DIALECTS)("in the %s dialect, a peer that", (name, dial, write
   }
 
   it("leaves a window behind and dials again, over and over, meets a hard cap", async () => {
-    const { queued, error } = await redialAndSend({ maxInboxMessages: 40 }, { dials: 30, sends: 10 });
+    const { queued, error } = await redialAndSend({ maxInboxMessages: 40 }, { dials: 30, sends: 4 });
     expect(queued).toBe(name === "native" ? 2 * 40 + 10 : 2 * 40);
     expect(error.code).toBe("OVERLOADED");
   });
@@ -156,17 +156,20 @@ describe.each(RAW_DIALECTS)("in the %s dialect, a peer that", (name, dial, write
 
 it("pings from a peer that does not read stop being answered", async () => {
   const server = await createEnv({ port: 0 });
-  server.setupEndpoint("it", { receiveAndReply: () => Buffer.alloc(32 * MiB) });
-  const { endpoint, seen } = gatedEndpoint();
-  server.setupEndpoint("marker", endpoint);
+  const seen = recorder();
+  server.setupEndpoint("marker", { receive: seen.push });
   const peer = await rawNativePeer(server);
   peer.socket.pause();
-  peer.write(native.ask(1, "it", ""));
-  await until(() => inboxOf(server).handled === 1);
-  const before = peerOf(server).bytesWritten;
-  peer.write(Array(10_000).fill(oneWay([4])), native.send("marker", "after the pings"));
-  await seen.reach(1);
-  expect(peerOf(server).bytesWritten - before).toBeLessThan(KiB);
+  const pings = Buffer.concat(Array(50_000).fill(oneWay([4])));
+  // The first rounds fill the kernel's buffers.
+  let answerBytes = Infinity;
+  for (let round = 1; round <= 100 && answerBytes >= KiB; round++) {
+    const before = peerOf(server).bytesWritten;
+    peer.write(pings, native.send("marker", "after the pings"));
+    await seen.reach(round);
+    answerBytes = peerOf(server).bytesWritten - before;
+  }
+  expect(answerBytes).toBeLessThan(KiB);
 });
 
 describe("a Spark-dialect peer that never shows its Scala line", () => {

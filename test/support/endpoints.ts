@@ -2,6 +2,8 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { onTestFinished, vi } from "vitest";
+import { CAPABILITIES } from "../../src/dialects/native/hello.js";
+import { Kind } from "../../src/dialects/native/protocol.js";
 import { deferred, mockServer, recorder } from "./envs.js";
 
 export const KiB = 1024;
@@ -88,6 +90,7 @@ export const native = {
   ask: (id, name, content) => request(id, join([0], utf(name), u32(0), [0, 0], asPayload(content, packed))),
   send: (name, content) => oneWay(join([0], utf(name), [0, 0], asPayload(content, packed))),
   credit: (name, messages, bytes) => oneWay(join([2], utf(name), u32(messages), u32(bytes))),
+  loan: (name, messages, bytes) => oneWay(join([14], utf(name), u32(messages), u32(bytes))),
 };
 export const spark = {
   ask: (id, name, content) => request(id, join([0, 0], utf(name), asPayload(content, javaString))),
@@ -97,14 +100,23 @@ export const spark = {
 let instances = 0;
 
 function hello(fields) {
-  const limits = { window: { messages: 2048, bytes: 4 * MiB }, maxMessageBytes: 128 * MiB, maxShapes: 0 };
+  const limits = { share: { messages: 2048, bytes: 4 * MiB }, maxMessageBytes: 128 * MiB, maxShapes: 0 };
   const identity = { version: 1, purpose: "rpc", instance: `raw-${++instances}`, dial: 1, route: 1 };
-  return `flintwire ${JSON.stringify({ ...identity, ...limits, ...fields })}`;
+  return `flintwire ${JSON.stringify({ capabilities: CAPABILITIES, ...identity, ...limits, ...fields })}`;
 }
 
-/** Records the socket's frames. Each has its `type`, and the `id` and `body` that its type gives it. */
+/** Records the socket's frames, each with its `type`, `id` and `body`. It joins fragments, and answers marks. */
 function framesOf(socket) {
   const frames = recorder();
+  const pieces = new Map();
+  const receiveOneWay = (body) => {
+    if (body[0] === Kind.mark) return socket.write(oneWay([Kind.receipt]));
+    if (body[0] !== Kind.fragment) return frames.push({ type: Frame.oneWay, body });
+    const [id, serial, size, start] = [6, 10, 14, 18].map((at) => body.readUInt32BE(at));
+    if (start === 0) pieces.set(serial, Buffer.alloc(size));
+    const whole = pieces.get(serial);
+    if (start + body.copy(whole, start, 22) === size) frames.push({ type: body[1], id, body: whole });
+  };
   let pending = Buffer.alloc(0);
   socket.on("data", (chunk) => {
     pending = Buffer.concat([pending, chunk]);
@@ -112,7 +124,7 @@ function framesOf(socket) {
       const bytes = pending.subarray(0, pending.readUInt32BE(4));
       pending = pending.subarray(bytes.length);
       const type = bytes[8];
-      if (type === Frame.oneWay) frames.push({ type, body: bytes.subarray(13) });
+      if (type === Frame.oneWay) receiveOneWay(bytes.subarray(13));
       else frames.push({ type, id: bytes.readUInt32BE(13), body: bytes.subarray(21) });
     }
   });

@@ -8,28 +8,23 @@ import { Closing, Kind, protocolError } from "./protocol.js";
 export class NativeClosing {
   readonly #connection: Connection;
   readonly #credit: NativeCredit;
-  /** Whether both sides have the "goodbye" capability. */
-  readonly #countsMessages: boolean;
   /** Why we have offered to close. */
   #unusedReason: RpcError | undefined;
 
-  constructor(connection: Connection, credit: NativeCredit, countsMessages: boolean) {
+  constructor(connection: Connection, credit: NativeCredit) {
     this.#connection = connection;
     this.#credit = credit;
-    this.#countsMessages = countsMessages;
   }
 
   announceDrain(): void {
-    if (this.#countsMessages) this.#notify(Closing.draining);
+    this.#notify(Closing.draining);
   }
 
   /** Only the peer knows whether a message is on its way to us, so it has the last word. */
   closeUnused(reason: RpcError): void {
-    if (!this.#countsMessages) void this.end(reason);
-    else if (this.#connection.goodbye.offer()) {
-      this.#unusedReason = reason;
-      this.#notify(Closing.offer);
-    }
+    if (!this.#connection.goodbye.offer()) return;
+    this.#unusedReason = reason;
+    this.#notify(Closing.offer);
   }
 
   end(reason: RpcError): Promise<void> {
@@ -37,7 +32,7 @@ export class NativeClosing {
     if (goodbye.say()) {
       this.#credit.incoming.payAll();
       const record = startRecord(Kind.goodbye, reason.code === "CONNECTION_IDLE" ? 1 : 0);
-      if (this.#countsMessages) record.i64(BigInt(goodbye.accepted));
+      record.i64(BigInt(goodbye.accepted));
       client.writeOneWay(record);
     }
     // The peer closes first, once it has read all. Until then its late messages are refused.
@@ -59,7 +54,7 @@ export class NativeClosing {
   receiveGoodbye(record: ByteReader): void {
     const { client, goodbye, peer } = this.#connection;
     const wasUnused = record.u8() === 1;
-    if (this.#countsMessages && !goodbye.heard(Number(record.i64()), this.#credit.outgoing.confirmed)) {
+    if (!goodbye.heard(Number(record.i64()), this.#credit.outgoing.confirmed)) {
       throw protocolError("a goodbye that miscounts our messages");
     }
     this.#credit.incoming.payAll();

@@ -13,7 +13,6 @@ import { NativeClosing } from "./closing.js";
 import { type CreditSetup, NativeCredit } from "./credit.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import { NativeFragments } from "./fragments.js";
-import type { Capability } from "./hello.js";
 import {
   Kind,
   Outcome,
@@ -30,8 +29,6 @@ import { FLAG_BYTES, MAX_ATTACHMENT_BYTES, NativeValues, type ValuesSetup } from
 
 export interface NativeSetup extends ConnectionSetup, ValuesSetup, CreditSetup {
   readonly limits: ValuesSetup["limits"];
-  /** Those that both sides have. */
-  readonly capabilities?: readonly Capability[];
 }
 
 /** A connection between two flintwire envs. */
@@ -48,16 +45,17 @@ export class NativeConnection extends Connection {
   #isClosed = false;
 
   constructor(setup: NativeSetup) {
-    const { client, limits, theirLimits, capabilities = [] } = setup;
-    const fragments = capabilities.includes("fragments")
-      ? new NativeFragments(client, limits.maxMessageBytes, theirLimits.maxMessageBytes)
-      : undefined;
+    const { client, limits, theirLimits } = setup;
+    const isThread = setup.handles !== undefined;
+    const fragments = isThread
+      ? undefined
+      : new NativeFragments(client, limits.maxMessageBytes, theirLimits.maxMessageBytes);
     super(setup, fragments);
-    this.#isThread = setup.handles !== undefined;
+    this.#isThread = isThread;
     this.#fragments = fragments;
     this.#values = new NativeValues(setup, this, fragments?.window);
     this.#credit = new NativeCredit(setup, this, fragments?.window);
-    this.#closing = new NativeClosing(this, this.#credit, capabilities.includes("goodbye"));
+    this.#closing = new NativeClosing(this, this.#credit);
   }
 
   override get isInUse(): boolean {
@@ -331,8 +329,7 @@ export class NativeConnection extends Connection {
     message.attachments = handles?.values;
     const account = incoming.charge(message.endpoint, size + (handles?.byteCount ?? 0));
     // Our own threads write at once, and take credit only as a sign to slow down.
-    if (!this.#isThread && incoming.isOverdrawn(account, size))
-      throw protocolError("a message beyond its credit");
+    if (!this.#isThread && incoming.isOverdrawn(account)) throw protocolError("a message beyond its credit");
     if (this.goodbye.accept()) {
       incoming.admitted(account, this.deliver(message, body), this, message.wantsReply);
       return;

@@ -17,7 +17,7 @@ export interface CreditSetup {
   /** What may be on its way to one endpoint: of ours, and of the peer's. */
   readonly ourWindow: Load;
   readonly theirWindow: Load;
-  /** Given if both sides have the "loans" capability. The windows are then the shares. */
+  /** Lends to a peer that needs more than its window. A connection to a thread has no loans. */
   readonly budgets?: InboxBudgets | undefined;
 }
 

@@ -15,7 +15,7 @@ function startRecord(kind: number): ByteWriter {
   return record;
 }
 
-/** The records of the "fragments" capability: the pieces of large frames, and the marks that pace a link. */
+/** The records that carry the pieces of large frames, and the marks that pace a link. */
 export class NativeFragments implements Fragments {
   readonly window: LinkWindow;
   readonly maxBytes: number;

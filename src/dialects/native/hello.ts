@@ -1,14 +1,16 @@
 import { formatAddress, parseAddress, type RpcAddress, tcpOnly, unixAddress } from "../../common/address.js";
 import { ifPossible, RpcError } from "../../common/errors.js";
-import { type Load, loadOf, NO_LOAD } from "../../flow/load.js";
+import { type Load, loadOf } from "../../flow/load.js";
 
 export const MAX_HELLO_BYTES = 4096;
 
 const PROTOCOL_VERSION = 1;
 const PREFIX = "flintwire ";
 
-/** The optional features of the protocol. One is used only if both sides name it. */
-export const CAPABILITIES = ["fragments", "loans", "goodbye", "unix-sockets", "watches", "types"] as const;
+/** Every peer since release 0.2 has these capabilities, and uses one only if our hello names it. */
+const REQUIRED = ["fragments", "loans", "goodbye", "unix-sockets", "watches", "types"] as const;
+/** What our hello names. A capability that is not required is used only if both sides name it. */
+export const CAPABILITIES = [...REQUIRED] as const;
 export type Capability = (typeof CAPABILITIES)[number];
 
 /** What each side tells the other before they speak the native dialect. */
@@ -19,22 +21,21 @@ export interface Hello {
   /** The dialler's count of its dials, and the Outbox that this one is for. Both are 0 in the answer. */
   readonly dial: number;
   readonly route: number;
-  /** What the writer of this hello will accept. */
-  readonly window: Load;
-  /** The same, from a peer with the "loans" capability. */
+  /** What may be on its way to each endpoint of the hello's writer, without a loan. */
   readonly share: Load;
   readonly maxMessageBytes: number;
   readonly maxShapes: number;
 }
 
-export function formatHello({ address, ...rest }: Hello): string {
+/** Nobody goes by `window`, but release 0.2 refuses a hello without one. */
+export function formatHello({ address, ...rest }: Hello & { readonly window: Load }): string {
   const fields = { version: PROTOCOL_VERSION, purpose: "rpc", ...rest };
   const tcp = tcpOnly(address);
   return PREFIX + JSON.stringify({ ...fields, address: tcp && formatAddress(tcp), path: address?.path });
 }
 
 /** Nothing if it is not a hello. A later version must still speak this one, so unknown parts are ignored. */
-export function parseHello(content: unknown): Hello | undefined {
+export function parseHello(content: unknown): Hello | "outdated" | undefined {
   if (typeof content !== "string" || !content.startsWith(PREFIX)) return undefined;
   const fields = ifPossible(() => JSON.parse(content.slice(PREFIX.length))) as
     | Record<string, unknown>
@@ -50,17 +51,15 @@ export function parseHello(content: unknown): Hello | undefined {
   if (typeof instance !== "string" || !/^[\w-]{1,64}$/.test(instance)) throw malformed("instance");
   const parsed = typeof address === "string" ? tcpOnly(parseAddress(address)) : undefined;
   if (address !== undefined && !parsed) throw malformed("address");
-  const load = (name: string, least: number): Load =>
-    loadOf((unit) => count(name, (fields?.[name] as Partial<Load> | undefined)?.[unit], least));
   const known = CAPABILITIES.filter((name) => Array.isArray(capabilities) && capabilities.includes(name));
+  if (!REQUIRED.every((name) => known.includes(name))) return "outdated";
   return {
     capabilities: known,
     instance,
     address: parsed ?? (typeof path === "string" ? unixAddress(path) : undefined),
     dial: count("dial", dial, 0),
     route: count("route", route, 0),
-    window: load("window", 1),
-    share: known.includes("loans") ? load("share", 0) : NO_LOAD,
+    share: loadOf((unit) => count("share", (fields?.share as Partial<Load> | undefined)?.[unit], 0)),
     maxMessageBytes: count("maxMessageBytes", maxMessageBytes, 1024),
     maxShapes: count("maxShapes", maxShapes, 0),
   };

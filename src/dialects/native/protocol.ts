@@ -16,7 +16,6 @@ export const Kind = {
   bounce: 6,
   stream: 7,
   goodbye: 8,
-  // Each of these is written only to a peer with its capability.
   closing: 9,
   fragment: 10,
   mark: 11,

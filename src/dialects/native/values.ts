@@ -1,5 +1,5 @@
 import { EndpointRef } from "../../calls/endpoint-ref.js";
-import { type NativeCodec, ShapeTable } from "../../codec/index.js";
+import { ShapeTable } from "../../codec/index.js";
 import { formatAddress, parseAddress } from "../../common/address.js";
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
 import { inScope } from "../../common/call-scope.js";
@@ -19,7 +19,6 @@ import type { RefResolver } from "../refs.js";
 import { LaneKind } from "../transmitter.js";
 import { portableForms } from "./errors.js";
 import type { HandleChannel, Handles } from "./handles.js";
-import type { Capability } from "./hello.js";
 import { Kind, readName, writeName } from "./protocol.js";
 import type { Attached, StreamConnection, StreamLimits } from "./streams/host.js";
 import { StreamMux } from "./streams/mux.js";
@@ -35,7 +34,6 @@ export interface ValuesSetup {
   readonly theirLimits: SizeLimits;
   /** The shapes that waiting messages were encoded with. */
   readonly shapes: ShapeTable;
-  readonly capabilities?: readonly Capability[];
   /** A connection has one of these two. To a thread, refs go as handles. */
   readonly refs?: RefResolver;
   readonly handles?: HandleChannel;
@@ -65,7 +63,6 @@ export class NativeValues implements StreamConnection {
   readonly #setup: ValuesSetup;
   readonly #connection: Connection;
   readonly #theirShapes: ShapeTable;
-  readonly #encoding: NativeCodec;
   /** The endpoints whose next send waits for other streams to close. */
   #awaitingStreams: Set<string> | undefined;
   #shapesSent = 0;
@@ -76,8 +73,6 @@ export class NativeValues implements StreamConnection {
     this.growth = budget && link && { clock: systemClock, link, budget };
     this.maxRecordBytes = Math.min(limits.maxMessageBytes, theirLimits.maxMessageBytes);
     this.#setup = setup;
-    const carriesTypes = setup.handles !== undefined || setup.capabilities?.includes("types");
-    this.#encoding = carriesTypes ? setup.payloads.codec : setup.payloads.codecWithoutTypes;
     this.#connection = connection;
     this.shapes =
       theirLimits.maxShapes < limits.maxShapes ? new ShapeTable(theirLimits.maxShapes) : setup.shapes;
@@ -104,7 +99,7 @@ export class NativeValues implements StreamConnection {
     const attachments =
       value instanceof Snapshot
         ? this.#writeSnapshot(writer, value)
-        : this.#encoding.encode(writer, value, this.shapes);
+        : this.#setup.payloads.codec.encode(writer, value, this.shapes);
     if (attachments) writer.view.setUint8(flagAt, 1);
     return attachments;
   }
@@ -254,8 +249,8 @@ export class NativeValues implements StreamConnection {
 
   #writeSnapshot(writer: ByteWriter, snapshot: Snapshot): readonly unknown[] | undefined {
     const { payloads } = this.#setup;
-    if (snapshot.shapes !== this.shapes || this.#encoding !== payloads.codec) {
-      return this.#encoding.encode(writer, payloads.restore(snapshot), this.shapes);
+    if (snapshot.shapes !== this.shapes) {
+      return payloads.codec.encode(writer, payloads.restore(snapshot), this.shapes);
     }
     writer.raw(snapshot.bytes);
     return snapshot.attachments;
