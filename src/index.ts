@@ -37,7 +37,7 @@ export type { EndpointFamily, Extension, ExtensionHooks, FamilyOptions } from ".
 export type { RpcEnvOptions } from "./env/options.js";
 export { RpcEnv } from "./env/rpc-env.js";
 export type { ShutdownReport } from "./env/shutdown.js";
-export type { EndpointStats, EnvStats, PeerStats } from "./env/stats.js";
+export type { ClusterStats, EndpointStats, EnvStats, KeyedStats, PeerStats } from "./env/stats.js";
 export { type Schema, validated } from "./env/validated.js";
 export type { WatchOptions, WatchResult } from "./env/watch.js";
 export type { FileChannel } from "./files/downloads.js";

@@ -2,16 +2,24 @@ import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, hasMethod, LONGEST_TIMER_MS, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
 import { finishesWithin } from "../common/waiting.js";
-import { type Extension, type FamilyOptions, type GroupRef, isRef, type Ref, RpcEnv } from "../index.js";
+import {
+  type ClusterStats,
+  type Extension,
+  type FamilyOptions,
+  type GroupRef,
+  isRef,
+  type Ref,
+  RpcEnv,
+} from "../index.js";
 import { announced } from "./announced.js";
 import { type ClusterMember, folders, MAX_SHARDS, nameRule, prefixOf } from "./format.js";
 import type { Grant, Ownership } from "./grant.js";
 import { type KeyedRef, KeyRouter } from "./keyed-ref.js";
 import { hasLeft, Membership } from "./membership.js";
-import { memoryStore } from "./memory-store.js";
 import type { Place } from "./session.js";
 import { ShardHost } from "./shard-host.js";
 import type { ClusterStore } from "./store.js";
+import { bindingOf } from "./takeover.js";
 import { View } from "./view.js";
 
 // A cluster is some records in a store. Each process has a View, which is its copy of them, and a Membership,
@@ -20,8 +28,8 @@ import { View } from "./view.js";
 export interface ClusterOptions {
   /** The processes with one name and one store make a cluster. */
   readonly name: string;
-  /** Default: one in memory, which every env of this process shares. */
-  readonly store?: ClusterStore | undefined;
+  /** Where members and owners are recorded. A `memoryStore()` joins only the envs that are given that very object. */
+  readonly store: ClusterStore;
   /** How long the keys of a process that has died go unanswered. Default: 15,000. */
   readonly leaseMs?: number | undefined;
   /** Into how many parts the keys are divided, for the life of the cluster. Up to 16,384. Default: 256. */
@@ -82,8 +90,6 @@ const CLUSTER_OPTIONS = {
 /** Of a shutdown's time for leaving. The rest is for revoking the lease. */
 const HANDOFF_PART = 0.9;
 
-let defaultStore: ClusterStore | undefined;
-
 /**
  * Makes `env` a member of a cluster, which the first member creates. From then on it rides out the store's failures.
  *
@@ -98,18 +104,13 @@ export async function joinCluster(env: RpcEnv, options: ClusterOptions): Promise
   );
   checkOptions("joinCluster", options, CLUSTER_OPTIONS);
   checkOption("option name", options.name, nameRule);
-  defaultStore ??= memoryStore();
-  const cluster = new JoinedCluster(env, options, options.store ?? defaultStore);
+  if (options.store === undefined) {
+    const advice = "Give one that all the processes share, or `store: memoryStore()` for a single process";
+    throw new RpcError("INVALID_OPTION", `joinCluster needs option store. ${advice}`);
+  }
+  const cluster = new JoinedCluster(env, options);
   await cluster.join();
   return cluster;
-}
-
-/** Lets go of `action` when `signal` fires, or the env would keep every cluster that it has left. */
-function whenClosed(env: RpcEnv, signal: AbortSignal, action: (() => void) | undefined): void {
-  void env.closed.then(() => action?.());
-  signal.addEventListener("abort", () => {
-    action = undefined;
-  });
 }
 
 class JoinedCluster implements Cluster {
@@ -119,7 +120,7 @@ class JoinedCluster implements Cluster {
   readonly #shards: number;
   readonly #place: Place;
   readonly #membership: Membership;
-  readonly #hosts = new Set<ShardHost>();
+  readonly #hosts = new Map<string, ShardHost>();
   readonly #routers = new Map<string, KeyRouter>();
   readonly #groups = new Set<GroupRef>();
   /** For each name that is announced, what ends the watch of its endpoint. */
@@ -127,16 +128,24 @@ class JoinedCluster implements Cluster {
   readonly #closed = new AbortController();
   #leaving: Promise<void> | undefined;
 
-  constructor(env: RpcEnv, { name, leaseMs = 15_000, shards = 256 }: ClusterOptions, store: ClusterStore) {
+  constructor(env: RpcEnv, options: ClusterOptions) {
+    const { name, leaseMs = 15_000, shards = 256 } = options;
     const prefix = prefixOf(name);
     const warn = (text: string): void => this.#extension.warn(`Cluster ${quote(name)}: ${text}`);
     this.name = name;
     this.#env = env;
     this.#shards = shards;
-    this.#extension = env.extend({ onShutdown: (timeoutMs) => this.#resign(timeoutMs * HANDOFF_PART) });
+    this.#extension = env.extend({
+      onShutdown: (timeoutMs) => this.#resign(timeoutMs * HANDOFF_PART),
+      // The next process to bind this env's port takes that as proof that this one answers for no key.
+      onStopListening: () => void this.#membership.leave(),
+      onClosed: () => this.#close(),
+      stats: () => this.#stats(),
+    });
+    const store = this.#extension.reach(options.store);
+    const binding = bindingOf(env, this.#extension.parts.network.socketId);
     this.#place = { store, prefix, warn, view: new View(store, prefix, warn) };
-    this.#membership = new Membership(this.#place, { address: env.address, leaseMs, shards });
-    whenClosed(env, this.#closed.signal, () => this.#close());
+    this.#membership = new Membership(this.#place, { address: env.address, binding, leaseMs, shards });
   }
 
   get self(): ClusterMember | undefined {
@@ -203,13 +212,13 @@ class JoinedCluster implements Cluster {
       setupFamily: (fenceFor) =>
         this.#extension.setupFamily(this.#familyOf(name), { fenceFor, create: make, idleMs, maxEndpoints }),
     });
-    this.#hosts.add(host);
+    this.#hosts.set(name, host);
     try {
       await this.#membership.list(folders.hosts(name));
     } catch (error) {
       await host.leave();
       host.close();
-      this.#hosts.delete(host);
+      this.#hosts.delete(name);
       throw error;
     }
     return ref;
@@ -239,6 +248,15 @@ class JoinedCluster implements Cluster {
     await this.leave();
   }
 
+  #stats(): ClusterStats {
+    const { sinceRenewalMs, lostLeases } = this.#membership;
+    const keyed = [...this.#routers.values()].map(({ name, waiting }) => {
+      const host = this.#hosts.get(name);
+      return { name, keys: host?.liveKeys ?? 0, shards: host?.ownedShards ?? 0, waiting };
+    });
+    return { name: this.name, members: this.members.length, sinceRenewalMs, lostLeases, keyed };
+  }
+
   #familyOf(name: string): string {
     return `${this.name}/${name}`;
   }
@@ -260,7 +278,7 @@ class JoinedCluster implements Cluster {
   #resign(timeoutMs: number): Promise<void> {
     this.#leaving ??= Promise.resolve().then(async () => {
       for (const name of this.#announced.keys()) this.#withdraw(name);
-      const handoffs = Promise.all([...this.#hosts].map((host) => host.leave())).then(() => {});
+      const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave())).then(() => {});
       if (!(await finishesWithin(timeoutMs, handoffs))) {
         this.#place.warn(
           `Not every key was handed over within ${Math.round(timeoutMs)} ms. The rest are cut off`,
@@ -274,10 +292,9 @@ class JoinedCluster implements Cluster {
   #close(): void {
     if (this.#closed.signal.aborted) return;
     this.#closed.abort(hasLeft());
-    // A shutdown may have had less time than a `leave` that was under way.
-    void this.#membership.leave();
+    this.#leaving ??= Promise.resolve();
     this.#extension.close();
-    for (const host of this.#hosts) host.close();
+    for (const host of this.#hosts.values()) host.close();
     for (const router of this.#routers.values()) router.close(hasLeft());
     for (const group of this.#groups) void group.close();
   }

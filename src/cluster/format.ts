@@ -33,6 +33,13 @@ export interface ClusterMember {
   readonly address: RpcAddress | undefined;
 }
 
+/** Where a member's env listens. */
+export interface Whereabouts {
+  readonly address: RpcAddress | undefined;
+  /** The socket's id, and that of the env which has bound it. Absent if the socket has no id. */
+  readonly binding: { readonly socket: string; readonly env: string } | undefined;
+}
+
 export function prefixOf(cluster: string): string {
   return `/flintwire/${cluster}/`;
 }
@@ -73,8 +80,8 @@ export function readConfig(entry: StoreEntry): number {
   return shards as number;
 }
 
-export function writeMember({ id, address }: ClusterMember): string {
-  return JSON.stringify({ member: id, address: address && formatAddress(address) });
+export function writeMember({ id, address }: ClusterMember, more?: object): string {
+  return JSON.stringify({ member: id, address: address && formatAddress(address), ...more });
 }
 
 export function readMember(entry: StoreEntry, needsAddress: boolean): ClusterMember {

@@ -58,6 +58,11 @@ export class KeyRouter implements KeyedRef {
     });
   }
 
+  /** The calls that wait for an owner. */
+  get waiting(): number {
+    return MAX_HELD_CALLS - this.#room.left;
+  }
+
   forKey(key: string): KeyRef {
     checkOption("key", key, keyRule);
     const { env, extension, shards } = this.#setup;

@@ -15,10 +15,13 @@ const RENEWALS_PER_LEASE = 3;
  */
 export class Lease {
   readonly id: string;
+  /** When the last renewal that succeeded was sent, by `clockMs`. */
+  renewedAt = 0;
   readonly #store: ClusterStore;
   readonly #ttlMs: number;
   readonly #ended = new AbortController();
   #deadline = 0;
+  #timer: NodeJS.Timeout | undefined;
   #lastFailure: unknown;
 
   private constructor(store: ClusterStore, id: string, ttlMs: number, sentAt: number) {
@@ -27,7 +30,6 @@ export class Lease {
     this.#ttlMs = ttlMs;
     this.#countFrom(sentAt);
     void this.#keepRenewing(sentAt);
-    void this.#endAtDeadline();
   }
 
   static async grant(store: ClusterStore, ttlMs: number): Promise<Lease> {
@@ -47,15 +49,18 @@ export class Lease {
 
   end(why: string): void {
     this.#deadline = -Infinity;
+    clearTimeout(this.#timer);
     this.#ended.abort(new RpcError("NOT_OWNER", why));
   }
 
   #countFrom(sentAt: number): void {
+    this.renewedAt = sentAt;
     this.#deadline = sentAt + this.#ttlMs * TRUSTED_PART;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#runOut(), Math.max(0, this.#deadline - clockMs())).unref();
   }
 
-  async #endAtDeadline(): Promise<void> {
-    while (this.isLive) await pause(this.#deadline - clockMs(), this.ended);
+  #runOut(): void {
     const why = this.#lastFailure === undefined ? "" : `: ${messageOf(this.#lastFailure)}`;
     this.end(`The lease was not renewed in time${why}`);
   }

@@ -1,15 +1,15 @@
 import { onAbort } from "../common/abort-watch.js";
-import type { RpcAddress } from "../common/address.js";
+import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError } from "../common/errors.js";
 import { quote } from "../common/text.js";
 import { backoffMs, pause } from "../common/waiting.js";
-import { CONFIG, folders, readConfig, writeConfig } from "./format.js";
+import { CONFIG, folders, readConfig, type Whereabouts, writeConfig } from "./format.js";
 import { Lease } from "./lease.js";
 import { type Place, Session } from "./session.js";
+import { leasesOfPredecessors } from "./takeover.js";
 import { LONGEST_RETRY_MS } from "./view.js";
 
-export interface Terms {
-  readonly address: RpcAddress | undefined;
+export interface MemberSettings extends Whereabouts {
   readonly leaseMs: number;
   readonly shards: number;
 }
@@ -25,16 +25,23 @@ const LISTING_TIMEOUT_MS = 15_000;
 /** Keeps a process in its cluster. When a lease is lost, it joins again as a new member, with the same listings. */
 export class Membership {
   session: Session | undefined;
+  lostLeases = 0;
   readonly #place: Place;
-  readonly #terms: Terms;
+  readonly #settings: MemberSettings;
   /** The folders in which this process is listed. */
   readonly #listings = new Set<string>();
   readonly #listeners = new Set<() => void>();
   readonly #left = new AbortController();
+  /** The latest lease, which may have ended. */
+  #lease: Lease | undefined;
 
-  constructor(place: Place, terms: Terms) {
+  constructor(place: Place, settings: MemberSettings) {
     this.#place = place;
-    this.#terms = terms;
+    this.#settings = settings;
+  }
+
+  get sinceRenewalMs(): number {
+    return this.#lease ? clockMs() - this.#lease.renewedAt : 0;
   }
 
   /** Calls `listener` whenever `session` changes, and returns the way to stop that. */
@@ -46,7 +53,7 @@ export class Membership {
   /** Records the cluster's format and shards if it is new, and refuses one that has others. */
   async checkConfig(): Promise<void> {
     const { store, prefix } = this.#place;
-    const { shards } = this.#terms;
+    const { shards } = this.#settings;
     const entry = await store.create(prefix + CONFIG, writeConfig(shards));
     const recorded = readConfig(entry);
     if (recorded === shards) return;
@@ -56,6 +63,11 @@ export class Membership {
 
   async join(): Promise<void> {
     await this.#startSession();
+    // A session shows that this env still has its port, and so had it when the view was read.
+    for (const id of leasesOfPredecessors(this.#place.view, this.#settings)) {
+      this.#place.warn("The last process at this address died as a member. Its lease is ended now");
+      await this.#revoke({ id });
+    }
     await this.list(folders.members);
   }
 
@@ -85,14 +97,15 @@ export class Membership {
 
   async #startSession(): Promise<void> {
     const { store, view } = this.#place;
-    const lease = await Lease.grant(store, this.#terms.leaseMs);
+    const lease = await Lease.grant(store, this.#settings.leaseMs);
     if (this.#left.signal.aborted) lease.end(hasLeft().message);
     if (!lease.isLive) {
       await this.#revoke(lease);
       if (this.#left.signal.aborted) throw hasLeft();
       throw new RpcError("TIMEOUT", "The store took longer to grant a lease than the lease lasts");
     }
-    const session = new Session(this.#place, lease, this.#terms.address);
+    const session = new Session(this.#place, lease, this.#settings);
+    this.#lease = lease;
     const ownKey = folders.members + session.member.id;
     let wasListed = false;
     const stopListening = view.listen((keys) => {
@@ -112,7 +125,7 @@ export class Membership {
 
   #agreesWithView(): boolean {
     const { config } = this.#place.view;
-    return config !== undefined && ifPossible(() => readConfig(config)) === this.#terms.shards;
+    return config !== undefined && ifPossible(() => readConfig(config)) === this.#settings.shards;
   }
 
   #setSession(session: Session | undefined): void {
@@ -122,6 +135,7 @@ export class Membership {
 
   async #rejoin(lost: Lease): Promise<void> {
     const { signal } = this.#left;
+    this.lostLeases++;
     this.#place.warn(`${messageOf(lost.ended.reason)}. This process owns no keys until it has joined again`);
     let lastProblem = "";
     for (let failures = 0; ; failures++) {
@@ -143,7 +157,7 @@ export class Membership {
   }
 
   /** A lease that cannot be revoked expires. */
-  async #revoke(lease: Lease): Promise<void> {
+  async #revoke(lease: Pick<Lease, "id">): Promise<void> {
     await this.#place.store.revokeLease(lease.id).catch((error: unknown) => {
       this.#place.warn(`The lease could not be revoked, and is left to expire: ${messageOf(error)}`);
     });

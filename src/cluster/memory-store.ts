@@ -1,5 +1,4 @@
 import { onAbort } from "../common/abort-watch.js";
-import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import { nextTurn, Waiters } from "../common/waiting.js";
 import type { ClusterStore, StoreChange, StoreEntry } from "./store.js";
@@ -7,7 +6,6 @@ import type { ClusterStore, StoreChange, StoreEntry } from "./store.js";
 interface MemoryLease {
   readonly ttlMs: number;
   readonly keys: Set<string>;
-  endsAt: number;
   timer?: NodeJS.Timeout;
 }
 
@@ -26,23 +24,26 @@ class MemoryStore implements ClusterStore {
 
   async grantLease(ttlMs: number): Promise<string> {
     const id = String(++this.#lastLease);
-    const lease = { ttlMs, keys: new Set<string>(), endsAt: clockMs() + ttlMs };
-    this.#leases.set(id, lease);
-    this.#endWhenDue(id, lease);
+    this.#leases.set(id, { ttlMs, keys: new Set() });
+    await this.renewLease(id);
     return id;
   }
 
   async renewLease(id: string): Promise<boolean> {
     const lease = this.#leases.get(id);
-    if (lease) lease.endsAt = clockMs() + lease.ttlMs;
-    return lease !== undefined;
+    if (!lease) return false;
+    clearTimeout(lease.timer);
+    // Only a timer counts, since some fake timers leave the clock alone. Node's may fire a little early.
+    lease.timer = setTimeout(() => this.revokeLease(id), lease.ttlMs + 2).unref();
+    return true;
   }
 
   async revokeLease(id: string): Promise<void> {
     const lease = this.#leases.get(id);
     this.#leases.delete(id);
     clearTimeout(lease?.timer);
-    for (const key of lease?.keys ?? []) this.#remove(key);
+    // In key order, as etcd does: a host's listing goes before its shards.
+    for (const key of [...(lease?.keys ?? [])].sort()) this.#remove(key);
   }
 
   async create(key: string, value: string, leaseId?: string): Promise<StoreEntry> {
@@ -84,12 +85,6 @@ class MemoryStore implements ClusterStore {
       this.#watchers.delete(tell);
       stopListening();
     }
-  }
-
-  #endWhenDue(id: string, lease: MemoryLease): void {
-    const leftMs = lease.endsAt - clockMs();
-    if (leftMs <= 0) void this.revokeLease(id);
-    else lease.timer = setTimeout(() => this.#endWhenDue(id, lease), leftMs).unref();
   }
 
   #remove(key: string): void {

@@ -1,8 +1,7 @@
 import { randomBytes } from "node:crypto";
-import type { RpcAddress } from "../common/address.js";
 import { messageOf } from "../common/errors.js";
 import { backoffMs, pause } from "../common/waiting.js";
-import { type ClusterMember, writeMember } from "./format.js";
+import { type ClusterMember, folders, type Whereabouts, writeMember } from "./format.js";
 import type { Lease } from "./lease.js";
 import type { ClusterStore } from "./store.js";
 import { LONGEST_RETRY_MS, type View } from "./view.js";
@@ -27,6 +26,7 @@ export class Session {
   readonly member: ClusterMember;
   readonly lease: Lease;
   readonly #place: Place;
+  readonly #binding: Whereabouts["binding"];
   readonly #wanted = new Set<string>();
   /** The revision of each key that was given up. Its deletion may land at any time, so it is never held again. */
   readonly #dropped = new Map<string, bigint>();
@@ -34,10 +34,11 @@ export class Session {
   #writers = 0;
   #failures = 0;
 
-  constructor(place: Place, lease: Lease, address: RpcAddress | undefined) {
+  constructor(place: Place, lease: Lease, { address, binding }: Whereabouts) {
     this.member = { id: randomBytes(8).toString("hex"), address };
     this.lease = lease;
     this.#place = place;
+    this.#binding = binding;
     const stopListening = place.view.listen((keys, isListing) => {
       // Our claim may have lost to a record that came and went between two listings.
       for (const key of isListing ? new Set([...keys, ...this.#wanted]) : keys) this.#review(key);
@@ -82,8 +83,14 @@ export class Session {
   /** The write that would bring the store nearer to what is wanted, if any would. */
   #writeFor(key: string): (() => Promise<unknown>) | undefined {
     const { store, prefix } = this.#place;
-    if (this.isClaiming(key))
-      return () => store.create(prefix + key, writeMember(this.member), this.lease.id);
+    if (this.isClaiming(key)) {
+      const isBound = this.#binding && key.startsWith(folders.members);
+      const value = writeMember(
+        this.member,
+        isBound ? { ...this.#binding, lease: this.lease.id } : undefined,
+      );
+      return () => store.create(prefix + key, value, this.lease.id);
+    }
     const revision = this.#ownRevision(key);
     if (revision === undefined || revision !== this.#dropped.get(key)) return undefined;
     return () => store.delete(prefix + key, revision);

@@ -54,6 +54,14 @@ export class ShardHost {
     ];
   }
 
+  get liveKeys(): number {
+    return this.#family.size;
+  }
+
+  get ownedShards(): number {
+    return this.#grants.size;
+  }
+
   /** Resolves when every shard has been handed over or lost. */
   async leave(): Promise<void> {
     this.#isLeaving = true;

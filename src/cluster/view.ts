@@ -5,7 +5,12 @@ import type { ClusterStore, StoreChange, StoreEntry } from "./store.js";
 
 /** An entry in one of the folders. One that is damaged names no member, and still takes up its key. */
 export type MemberRecord =
-  | { readonly revision: bigint; readonly member: ClusterMember; readonly damage?: undefined }
+  | {
+      readonly revision: bigint;
+      readonly member: ClusterMember;
+      readonly value: string;
+      readonly damage?: undefined;
+    }
   | { readonly revision: bigint; readonly member?: undefined; readonly damage: RpcError };
 
 /** Is given the keys that have changed, without the cluster's prefix. A listing may hide changes. */
@@ -123,7 +128,7 @@ export class View {
   #read(entry: StoreEntry, folder: string): MemberRecord {
     const { revision } = entry;
     try {
-      return { revision, member: readMember(entry, folder !== folders.members) };
+      return { revision, value: entry.value, member: readMember(entry, folder !== folders.members) };
     } catch (error) {
       const damage = error as RpcError;
       this.#warn(`${damage.message}. Delete that key`);

@@ -79,15 +79,20 @@ export class Events {
   /** Resolves when `onDeadLetter` has been called for every letter so far. */
   lettersDelivered = Promise.resolve();
   readonly #env: object;
-  readonly #listeners: Listeners;
   readonly #letters: DeadLetter[] = [];
   readonly #unheard = new UnheardErrors();
+  #listeners: Listeners;
   #nextDelivery = Promise.resolve();
   #isLogging = false;
 
   constructor(env: object, listeners: Listeners) {
     this.#env = env;
     this.#listeners = listeners;
+  }
+
+  /** From now on the logger and `onDeadLetter` are told nothing. */
+  mute(): void {
+    this.#listeners = { emitWarnings: false };
   }
 
   connected(peer: Peer, dialect: "native" | "spark"): void {

@@ -30,6 +30,7 @@ export class MessageLoop {
   #awaitsTurn = false;
   #isRunning = false;
   #isWaking = false;
+  #isHalted = false;
 
   /** Call for each message from a socket. Says whether it may skip the queue, and be read in place. */
   admitsArrival(now: number): boolean {
@@ -44,6 +45,12 @@ export class MessageLoop {
     if (this.#isRunning || this.#isWaking) return;
     this.#isWaking = true;
     void Promise.resolve().then(this.#wake);
+  }
+
+  /** Starts no message or hook ever again. */
+  halt(): void {
+    this.#isHalted = true;
+    this.#sliceEnd = this.#latestSliceEnd = 0;
   }
 
   readonly #wake = (): void => this.#scope.runInAsyncScope(this.#runReady, this);
@@ -70,7 +77,7 @@ export class MessageLoop {
    */
   #hasTime(now: number): boolean {
     if (now < this.#sliceEnd) return true;
-    if (this.#awaitsTurn) return false;
+    if (this.#awaitsTurn || this.#isHalted) return false;
     this.#sliceEnd = now + SLICE_MS;
     this.#latestSliceEnd = now + LONGEST_SLICE_MS;
     this.#awaitsTurn = true;

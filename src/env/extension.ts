@@ -13,11 +13,20 @@ import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import type { Protocol } from "./endpoint.js";
 import type { Parts } from "./parts.js";
 import type { Settings } from "./settings.js";
-import { type EndpointStats, endpointStats } from "./stats.js";
+import { type ClusterStats, type EndpointStats, endpointStats } from "./stats.js";
+
+/** @internal Gives an env's way to a store. A test network uses it to cut the env off. */
+export type Reach = <Store extends object>(store: Store) => Store;
 
 export interface ExtensionHooks {
   /** Runs first in a shutdown, while the env still works. It has `timeoutMs`, half of the shutdown's time. */
   onShutdown?(timeoutMs: number): unknown;
+  /** @internal Runs just before the env gives up its address, whether or not `onShutdown` has finished. */
+  onStopListening?(): void;
+  /** @internal Runs when the env has closed. */
+  onClosed?(): void;
+  /** @internal A row for the `clusters` of the env's stats. */
+  stats?(): ClusterStats;
 }
 
 export interface FamilyOptions<F extends Fence> {
@@ -45,6 +54,8 @@ export interface EndpointFamily {
 export interface Extension {
   /** @internal The env's own parts, for the layers of this package that are loaded apart from it. */
   readonly parts: Parts;
+  /** @internal */
+  readonly reach: Reach;
   readonly askTimeoutMs: number;
   /** Tells the env's logger and diagnostics channel. */
   warn(text: string): void;
@@ -65,6 +76,13 @@ export interface Extension {
   close(): void;
 }
 
+const HOOKS = {
+  onShutdown: rules.function,
+  onStopListening: rules.function,
+  onClosed: rules.function,
+  stats: rules.function,
+};
+
 const FAMILY_OPTIONS = {
   fenceFor: rules.function,
   create: rules.function,
@@ -81,9 +99,11 @@ const familyName = rules.rule(
 export class Extensions {
   readonly #parts: Parts;
   readonly #settings: Settings;
+  readonly #reach: Reach;
   readonly #hooks = new Map<Extension, ExtensionHooks>();
 
-  constructor(parts: Parts, settings: Settings) {
+  constructor(parts: Parts, settings: Settings, reach: Reach = (store) => store) {
+    this.#reach = reach;
     this.#parts = parts;
     this.#settings = settings;
   }
@@ -92,11 +112,16 @@ export class Extensions {
     return this.#hooks.size === 0;
   }
 
+  get hooks(): ExtensionHooks[] {
+    return [...this.#hooks.values()];
+  }
+
   add(hooks: ExtensionHooks): Extension {
-    checkOptions("extend", hooks, { onShutdown: rules.function });
+    checkOptions("extend", hooks, HOOKS);
     const { events, payloads } = this.#parts;
     const extension: Extension = {
       parts: this.#parts,
+      reach: this.#reach,
       askTimeoutMs: this.#settings.limits.askTimeoutMs,
       warn: (text) => events.warning(text),
       deadLetter: ({ name, peer }, message, error) =>

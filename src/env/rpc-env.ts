@@ -25,7 +25,7 @@ import { TlsSetup, type TlsUpdate } from "../pipes/tls-setup.js";
 import type { IsolatedEndpointOptions } from "../threads/isolated-endpoints.js";
 import type { ThreadEnv } from "../threads/thread-env.js";
 import type { Protocol } from "./endpoint.js";
-import { type Extension, type ExtensionHooks, Extensions } from "./extension.js";
+import { type Extension, type ExtensionHooks, Extensions, type Reach } from "./extension.js";
 import { advertisedAddress, listenerFor } from "./listening.js";
 import { lookUp } from "./lookup.js";
 import { type RpcEnvOptions, resolveSettings } from "./options.js";
@@ -40,6 +40,13 @@ export type EndpointLocation = string | { readonly name: string; readonly peer: 
 
 /** @internal Does not compile if `context.env` on a thread lacks one of the env's methods. */
 export type EnvOnThread = Pick<ThreadEnv, keyof RpcEnv>;
+
+/** @internal What a test network gives an env in place of sockets. */
+export interface Surroundings {
+  readonly dial: Dial;
+  readonly listen: Listen | undefined;
+  readonly reach?: Reach;
+}
 
 const RESERVED_NAMES = [VERIFIER_NAME, HELLO_ENDPOINT, STATS_ENDPOINT];
 
@@ -56,12 +63,12 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   readonly closed: Promise<void> = this.#done.wait();
   #shutdown: Promise<ShutdownReport> | undefined;
 
-  private constructor(settings: Settings, dial: Dial | undefined) {
+  private constructor(settings: Settings, network: Surroundings | undefined) {
     const { transport } = settings;
     this.#settings = settings;
     this.#tls = transport.tls && new TlsSetup(transport.tls);
-    this.#parts = assemble(this, settings, dial ?? socketDialler(transport, this.#tls));
-    this.#extensions = new Extensions(this.#parts, settings);
+    this.#parts = assemble(this, settings, network?.dial ?? socketDialler(transport, this.#tls));
+    this.#extensions = new Extensions(this.#parts, settings, network?.reach);
     setMaxListeners(0, this.#stopping.signal);
   }
 
@@ -90,9 +97,9 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   }
 
   /** @internal Dials and listens through `network` in place of sockets, if one is given. */
-  static async createOn(options: RpcEnvOptions, network?: { dial: Dial; listen?: Listen }): Promise<RpcEnv> {
+  static async createOn(options: RpcEnvOptions, network?: Surroundings): Promise<RpcEnv> {
     const settings = await resolveSettings(options);
-    const env = new RpcEnv(settings, network?.dial);
+    const env = new RpcEnv(settings, network);
     try {
       await env.#start(network ? network.listen : listenerFor(settings, env.#tls));
     } catch (error) {
@@ -100,6 +107,14 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
       throw error;
     }
     return env;
+  }
+
+  /** @internal Closes `env` at once, even in a shutdown. It starts no handler or hook, and logs nothing. */
+  static async crash(env: RpcEnv): Promise<void> {
+    env.#parts.dispatcher.loop.halt();
+    env.#parts.events.mute();
+    env.#shutdown = env.#stop(0);
+    await env.#shutdown;
   }
 
   /** The address that peers are told to dial. */
@@ -258,7 +273,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     return this.#extensions.add(hooks);
   }
 
-  /** The figures of this env's endpoints, peers and groups, as they are now. */
+  /** The figures of this env's endpoints, peers, groups and clusters, as they are now. */
   stats(): EnvStats {
     const endpoints = this.#parts.dispatcher
       .all()
@@ -269,6 +284,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
       endpoints: [...endpoints.map(endpointStats), ...this.#extensions.stats()],
       peers: peerStats(this.#parts.peers, this.#parts.outboxes),
       groups: this.#parts.groups.stats(),
+      clusters: this.#extensions.hooks.flatMap((hooks) => hooks.stats?.() ?? []),
     };
   }
 
@@ -341,9 +357,15 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
 
   async #close(timeoutMs: number): Promise<ShutdownReport> {
     const leftMs = this.#extensions.isEmpty ? timeoutMs : await this.#extensions.shutDown(timeoutMs);
+    return this.#stop(leftMs);
+  }
+
+  async #stop(timeoutMs: number): Promise<ShutdownReport> {
     const reason = envStopped();
     this.#stopping.abort(reason);
-    const report = await shutDown(this.#parts, reason, leftMs);
+    for (const hooks of this.#extensions.hooks) hooks.onStopListening?.();
+    const report = await shutDown(this.#parts, reason, timeoutMs);
+    for (const hooks of this.#extensions.hooks) hooks.onClosed?.();
     this.#done.wake();
     return report;
   }

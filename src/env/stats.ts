@@ -40,6 +40,29 @@ export interface PeerStats {
   readonly queued: number;
 }
 
+/** One name of keyed endpoints, which this env hosts or calls. */
+export interface KeyedStats {
+  readonly name: string;
+  /** The keys that have an endpoint in this env now. */
+  readonly keys: number;
+  /** The shards that this env owns now. */
+  readonly shards: number;
+  /** This env's calls that wait for their key to have an owner. */
+  readonly waiting: number;
+}
+
+/** This env's part in one cluster. */
+export interface ClusterStats {
+  readonly name: string;
+  /** How many members the store last listed. */
+  readonly members: number;
+  /** The time since the lease was last renewed. It goes on rising while the env has no lease. */
+  readonly sinceRenewalMs: number;
+  /** The total since the env joined. */
+  readonly lostLeases: number;
+  readonly keyed: readonly KeyedStats[];
+}
+
 export interface EnvStats {
   readonly uptimeMs: number;
   readonly deadLetters: number;
@@ -48,6 +71,8 @@ export interface EnvStats {
   readonly peers: readonly PeerStats[];
   /** Those that have not been closed. */
   readonly groups: readonly GroupStats[];
+  /** The clusters that this env has joined and not left. */
+  readonly clusters: readonly ClusterStats[];
 }
 
 /** @internal */

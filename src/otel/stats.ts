@@ -2,6 +2,7 @@ import { type BatchObservableResult, type MeterProvider, metrics } from "@opente
 import { MEMBER_STATES } from "../common/events.js";
 import { checkOptions, rules } from "../common/options.js";
 import type { RpcEnv } from "../env/rpc-env.js";
+import type { ClusterStats } from "../env/stats.js";
 import type { GroupStats } from "../groups/group-ref.js";
 import { SCOPE } from "./interceptor.js";
 
@@ -25,6 +26,12 @@ export function observeStats(
     hedges: meter.createObservableCounter("flintwire.group.hedges", { unit: "{ask}" }),
     overBudget: meter.createObservableCounter("flintwire.group.over_budget", { unit: "{ask}" }),
     ejections: meter.createObservableCounter("flintwire.group.ejections", { unit: "{ejection}" }),
+    clusterMembers: meter.createObservableGauge("flintwire.cluster.members", { unit: "{member}" }),
+    leaseAge: meter.createObservableGauge("flintwire.cluster.lease.age", { unit: "s" }),
+    lostLeases: meter.createObservableCounter("flintwire.cluster.lease.lost", { unit: "{lease}" }),
+    keys: meter.createObservableGauge("flintwire.keyed.keys", { unit: "{key}" }),
+    shards: meter.createObservableGauge("flintwire.keyed.shards", { unit: "{shard}" }),
+    waiting: meter.createObservableGauge("flintwire.keyed.waiting", { unit: "{call}" }),
   };
 
   /** Groups that have one name are added up. Every state is reported, so that one that empties falls to 0. */
@@ -47,9 +54,22 @@ export function observeStats(
     }
   };
 
+  const collectCluster = (result: BatchObservableResult, cluster: ClusterStats): void => {
+    const attributes = { "flintwire.cluster": cluster.name };
+    result.observe(instruments.clusterMembers, cluster.members, attributes);
+    result.observe(instruments.leaseAge, cluster.sinceRenewalMs / 1000, attributes);
+    result.observe(instruments.lostLeases, cluster.lostLeases, attributes);
+    for (const keyed of cluster.keyed) {
+      for (const figure of ["keys", "shards", "waiting"] as const) {
+        result.observe(instruments[figure], keyed[figure], { ...attributes, "flintwire.keyed": keyed.name });
+      }
+    }
+  };
+
   const collect = (result: BatchObservableResult): void => {
-    const { endpoints, peers, groups, deadLetters } = env.stats();
+    const { endpoints, peers, groups, clusters, deadLetters } = env.stats();
     collectGroups(result, groups);
+    for (const cluster of clusters) collectCluster(result, cluster);
     for (const endpoint of endpoints) {
       for (const figure of ["queued", "handled", "failed"] as const) {
         result.observe(instruments[figure], endpoint[figure], { "flintwire.endpoint": endpoint.name });

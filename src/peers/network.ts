@@ -43,6 +43,10 @@ export class Network implements ChannelOwner {
     this.#parts = parts;
   }
 
+  get socketId(): string | undefined {
+    return this.#listener?.socketId?.();
+  }
+
   async listen(listen: Listen): Promise<RpcAddress> {
     // A failure has been logged, if it says anything, and no call waits for this peer.
     this.#listener = await listen((opening) => void this.accept(opening).catch(() => {}));

@@ -56,6 +56,8 @@ export type Dial = (address: RpcAddress) => OpeningPipe;
 
 export interface Listener {
   readonly address: RpcAddress;
+  /** Names the socket among those of all machines, if no two listeners can have it at once. */
+  socketId?(): string | undefined;
   /** Accepts no more at once, and resolves when the pipes that it has accepted have closed. */
   close(): Promise<void>;
 }

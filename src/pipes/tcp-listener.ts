@@ -1,7 +1,7 @@
 import { type AddressInfo, createServer, isIP, type LookupFunction, type Server } from "node:net";
 import { canonicalHost, isLoopback } from "../common/address.js";
 import { failingByCallback } from "../common/callbacks.js";
-import { messageOf, RpcError } from "../common/errors.js";
+import { ifPossible, messageOf, RpcError } from "../common/errors.js";
 import type { SocketOptions } from "./dial.js";
 import { listenerOf, listenFailed, tryListen } from "./listen.js";
 import type { Listen } from "./pipe.js";
@@ -48,8 +48,18 @@ export function tcpListener(
     });
     server.maxConnections = options.maxConnections;
     const port = await bind(server, ip, options);
-    return listenerOf(server, Object.freeze({ host, port }));
+    const socketId = (): string | undefined => (options.exclusive ? socketIdOf(ip, port) : undefined);
+    return { ...listenerOf(server, Object.freeze({ host, port })), socketId };
   };
+}
+
+/** Two containers can bind one address, so the id has the boot and the network namespace. Only Linux gives those. */
+function socketIdOf(ip: string, port: number): string | undefined {
+  const { readFileSync, readlinkSync } = process.getBuiltinModule("node:fs");
+  return ifPossible(() => {
+    const boot = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+    return boot ? `${boot} ${readlinkSync("/proc/self/ns/net")} ${ip} ${port}` : undefined;
+  });
 }
 
 async function bind(server: Server, host: string, options: TcpListenOptions): Promise<number> {

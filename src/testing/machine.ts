@@ -2,6 +2,7 @@ import { AsyncResource } from "node:async_hooks";
 import { formatAddress, isSameAddress, type RpcAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { KeepAlive } from "../common/keep-alive.js";
+import { Waiters } from "../common/waiting.js";
 import { DuplexPipe } from "../pipes/duplex.js";
 import { listenFailed } from "../pipes/listen.js";
 import { alreadyOpen, type Listener, type OpeningPipe, type Pipe } from "../pipes/pipe.js";
@@ -23,15 +24,30 @@ export class Machine {
   readonly #host: string;
   /** Every machine on the network, this one included. */
   readonly #all: ReadonlySet<Machine>;
+  readonly #networkId: string;
+  readonly #thawed = new Waiters();
   readonly #links = new Map<Machine, Link>();
   #listening: { readonly address: RpcAddress; readonly accept: Accept } | undefined;
   #dials = 0;
   #isFrozen = false;
   #isDead = false;
 
-  constructor(host: string, all: ReadonlySet<Machine>) {
+  constructor(host: string, all: ReadonlySet<Machine>, networkId: string) {
     this.#host = host;
     this.#all = all;
+    this.#networkId = networkId;
+  }
+
+  /** Throws while this machine is frozen or dead. */
+  checkConnected(): void {
+    if (this.#isDead) throw new RpcError("CONNECT_FAILED", "This env was killed");
+    if (this.#isFrozen) throw new RpcError("CONNECT_FAILED", "This env is frozen");
+  }
+
+  /** Waits out a freeze, and throws if this machine is dead. */
+  async whenConnected(): Promise<void> {
+    while (this.#isFrozen && !this.#isDead) await this.#thawed.wait();
+    this.checkConnected();
   }
 
   async listen(port: number, accept: (opening: OpeningPipe) => void): Promise<Listener> {
@@ -52,7 +68,7 @@ export class Machine {
       this.#listening = undefined;
       keepAlive.close();
     };
-    return { address, close };
+    return { address, close, socketId: () => `${this.#networkId} ${formatAddress(address)}` };
   }
 
   dial(address: RpcAddress): OpeningPipe {
@@ -85,11 +101,13 @@ export class Machine {
   /** Ends the freeze, and heals every link. */
   recover(): void {
     this.#isFrozen = false;
+    this.#thawed.wake();
     for (const other of this.#links.keys()) this.heal(other);
   }
 
   kill(): void {
     this.#isDead = true;
+    this.#thawed.wake();
     this.#listening = undefined;
     for (const other of this.#links.keys()) this.cut(other, "an env was killed");
   }

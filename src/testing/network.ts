@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { canonicalHost, type RpcAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, LONGEST_TIMER_MS, rules } from "../common/options.js";
@@ -5,6 +6,7 @@ import type { RpcEnvOptions } from "../env/options.js";
 import { RpcEnv } from "../env/rpc-env.js";
 import { hostRule } from "../transport/options.js";
 import { Machine } from "./machine.js";
+import { linkTo } from "./store-link.js";
 
 // The test kit. Its envs are real ones, which are handed a Machine to dial and listen with in place of sockets.
 
@@ -27,11 +29,11 @@ export interface TestNetwork extends AsyncDisposable {
   cut(a: RpcEnv, b: RpcEnv): void;
   /** Has bytes take `ms` longer, each way. Fake timers drive this delay. */
   delay(a: RpcEnv, b: RpcEnv, ms: number): void;
-  /** Holds all bytes to and from an env until `heal`, with its connections left open. Its code still runs. */
+  /** Holds all bytes to and from an env, and cuts it off from its cluster's store, until `heal`. Its code still runs. */
   freeze(env: RpcEnv): void;
   /** Ends the cut and the delay between two envs. With one env, ends all of its faults; with none, all faults. */
   heal(a?: RpcEnv, b?: RpcEnv): void;
-  /** Ends an env as its peers would see a crash: its connections break, and it says no goodbye. */
+  /** Crashes an env: its connections break, no hook runs, and its lease in a cluster is left to run out. */
   kill(env: RpcEnv): Promise<void>;
   /** Heals the network, and shuts every env down. */
   close(): Promise<void>;
@@ -49,6 +51,7 @@ export interface TestNetwork extends AsyncDisposable {
  */
 export function testNetwork(defaults: RpcEnvOptions = {}): TestNetwork {
   checkOption("options for testNetwork", defaults, rules.object);
+  const id = randomUUID();
   const machines = new Set<Machine>();
   const envs = new Map<RpcEnv, Machine>();
 
@@ -65,11 +68,12 @@ export function testNetwork(defaults: RpcEnvOptions = {}): TestNetwork {
     const host = options.advertisedHost ?? options.host ?? `env-${machines.size + 1}`;
     checkOption("option host", host, hostRule);
     const port = options.advertisedPort ?? (options.port || DEFAULT_PORT);
-    const machine = new Machine(canonicalHost(host) as string, machines);
+    const machine = new Machine(canonicalHost(host) as string, machines, id);
     machines.add(machine);
     const env = await RpcEnv.createOn(listens ? { ...options, port } : options, {
       dial: (address) => machine.dial(address),
       listen: listens ? (accept) => machine.listen(port, accept) : undefined,
+      reach: (store) => linkTo(store, machine),
     });
     envs.set(env, machine);
     return env;
@@ -104,7 +108,7 @@ export function testNetwork(defaults: RpcEnvOptions = {}): TestNetwork {
     heal,
     async kill(env) {
       machineOf(env).kill();
-      await env.shutdown({ timeoutMs: 1 });
+      await RpcEnv.crash(env);
     },
     close,
     [Symbol.asyncDispose]: close,

@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { promisify } from "node:util";
-import { etcdStore, joinCluster } from "flintwire/cluster";
+import { etcdStore, joinCluster, memoryStore } from "flintwire/cluster";
 import { describe, expect, test } from "vitest";
 import { shardOf, shareOf } from "../../src/cluster/placement.js";
 import { createEnv, deferred, failureOf, mockServer } from "../support/envs.js";
@@ -19,13 +19,38 @@ async function replica({ join }, label, options = {}) {
 const labelsOf = async (group) => (await group.askAll(0)).map(({ value }) => value).sort();
 
 describe("members", () => {
-  test("of one process meet in the default store, and a shutdown leaves", async () => {
+  test("of one process meet in a memory store, and a shutdown leaves", async () => {
     const envs = [await createEnv({ port: 0 }), await createEnv()];
-    const [a, b] = await Promise.all(envs.map((env) => joinCluster(env, { name: "default-store" })));
+    const store = memoryStore();
+    const [a, b] = await Promise.all(envs.map((env) => joinCluster(env, { name: "shop", store })));
     await eventually(() => expect(b.members).toHaveLength(2));
     expect(b.members).toContainEqual({ id: a.self.id, address: envs[0].address });
     await envs[0].shutdown();
     await eventually(() => expect(b.members).toEqual([{ id: b.self.id, address: undefined }]));
+  });
+
+  test.each([{}, { store: undefined }])("must name their store, and are told how: %o", async (options) => {
+    expect(await failureOf(joinCluster(await createEnv(), { name: "shop", ...options }))).toMatchObject({
+      code: "INVALID_OPTION",
+      delivery: "not-handled",
+      message: expect.stringContaining("store: memoryStore()"),
+    });
+  });
+
+  test("that join and leave 10,000 times leave nothing on the heap", async () => {
+    const program = `
+      import { RpcEnv } from "flintwire";
+      import { joinCluster, memoryStore } from "flintwire/cluster";
+      const [env, store] = [await RpcEnv.create(), memoryStore()];
+      async function heapAfter(rounds) {
+        for (let n = 0; n < rounds; n++) await (await joinCluster(env, { name: "shop", store })).leave();
+        for (let turn = 0; turn < 5; turn++) await new Promise(setImmediate).then(() => gc());
+        return process.memoryUsage().heapUsed;
+      }
+      const before = await heapAfter(2000);
+      console.log(((await heapAfter(8000)) - before) / 8000);`;
+    const { stdout } = await run(process.execPath, ["--expose-gc", "--input-type=module", "-e", program]);
+    expect(Number.parseFloat(stdout)).toBeLessThan(60);
   });
 
   test("that have left leave only the config behind", async () => {
@@ -40,16 +65,16 @@ describe("members", () => {
   test("that have left, and groups that are closed, are not kept by their env", async () => {
     const program = `
       import { RpcEnv } from "flintwire";
-      import { joinCluster } from "flintwire/cluster";
+      import { joinCluster, memoryStore } from "flintwire/cluster";
       const env = await RpcEnv.create();
-      const stays = await joinCluster(env, { name: "shop" });
+      const stays = await joinCluster(env, { name: "shop", store: memoryStore() });
       async function end(subject, method) {
         await subject[method]();
         return new WeakRef(subject);
       }
       const ended = [
         await end(stays.groupRef("it"), "close"),
-        await joinCluster(env, { name: "shop" }).then((cluster) => end(cluster, "leave")),
+        await joinCluster(env, { name: "shop", store: memoryStore() }).then((cluster) => end(cluster, "leave")),
       ];
       for (let turn = 0; turn < 10; turn++) await new Promise(setImmediate).then(() => gc());
       console.log(ended.map((each) => each.deref() === undefined).join(), stays.name);`;
@@ -60,10 +85,10 @@ describe("members", () => {
   test("do not hold a process open, and wait for no timer to leave", async () => {
     const program = `
       import { RpcEnv } from "flintwire";
-      import { joinCluster } from "flintwire/cluster";
-      await joinCluster(await RpcEnv.create(), { name: "shop" });
+      import { joinCluster, memoryStore } from "flintwire/cluster";
+      await joinCluster(await RpcEnv.create(), { name: "shop", store: memoryStore() });
       const env = await RpcEnv.create({ port: 0 });
-      const cluster = await joinCluster(env, { name: "shop" });
+      const cluster = await joinCluster(env, { name: "shop", store: memoryStore() });
       const it = await cluster.setupKeyedEndpoint("it", (key) => ({ receiveAndReply: () => key }));
       console.log(await it.forKey("k").ask(0));
       await env.shutdown();`;
@@ -126,7 +151,12 @@ describe("the stored format", () => {
       ),
     ).toEqual({
       config: '{"format":1,"shards":1}',
-      [`members/${id}`]: value,
+      [`members/${id}`]:
+        process.platform === "linux"
+          ? expect.stringMatching(
+              `^${value.slice(0, -1)},"socket":"\\S{36} net:\\[\\d+] 127.0.0.1 \\d+","env":"\\w+","lease":"1"}$`,
+            )
+          : value,
       [`groups/a%2Fb/${id}`]: value,
       [`hosts/it/${id}`]: value,
       "shards/it/0": value,

@@ -1,6 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { detached } from "flintwire";
-import { joinCluster, memoryStore } from "flintwire/cluster";
 import { recordingEndpoint, testContext, testNetwork } from "flintwire/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { deferred, failureOf } from "../support/envs.js";
@@ -107,19 +106,6 @@ describe.each(["real", "fake"])("with %s timers", (timers) => {
     expect((await group.askAll(0)).map(({ value }) => value)).toEqual([0, 1]);
     await network.kill(replicas[0]);
     expect(await Promise.all([1, 2, 3, 4].map(() => group.ask(0)))).toEqual([1, 1, 1, 1]);
-  });
-
-  it("a cluster in memory moves the keys of an env that is killed", async () => {
-    const [network, store] = [createNetwork(), memoryStore()];
-    const join = (env) => joinCluster(env, { name: "shop", store, shards: 8 });
-    const hosts = [await network.env(), await network.env()];
-    for (const [n, env] of hosts.entries()) {
-      await (await join(env)).setupKeyedEndpoint("cart", () => ({ receiveAndReply: () => n }));
-    }
-    const cart = (await join(await network.client())).keyedRef("cart").forKey("ada");
-    const owner = await cart.ask(0);
-    await network.kill(hosts[owner]);
-    expect(await cart.ask(0)).toBe(1 - owner);
   });
 });
 

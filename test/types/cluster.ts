@@ -1,5 +1,5 @@
 import { defineEndpoint } from "flintwire";
-import { joinCluster, type KeyedRef } from "flintwire/cluster";
+import { joinCluster, type KeyedRef, memoryStore } from "flintwire/cluster";
 import { env, is } from "./support.js";
 
 const cart = (key: string) =>
@@ -9,7 +9,7 @@ const cart = (key: string) =>
   });
 type Cart = ReturnType<typeof cart>;
 
-const cluster = await joinCluster(env, { name: "shop" });
+const cluster = await joinCluster(env, { name: "shop", store: memoryStore() });
 is<KeyedRef<Cart>>()(await cluster.setupKeyedEndpoint("cart", cart));
 const later = await cluster.setupKeyedEndpoint("cart", async (key, { epoch }) => {
   is<bigint>()(epoch);

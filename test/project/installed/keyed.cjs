@@ -1,9 +1,9 @@
 const { RpcEnv } = require("flintwire");
-const { joinCluster } = require("flintwire/cluster");
+const { joinCluster, memoryStore } = require("flintwire/cluster");
 
 (async () => {
   const env = await RpcEnv.create({ port: 0 });
-  const cluster = await joinCluster(env, { name: "shop" });
+  const cluster = await joinCluster(env, { name: "shop", store: memoryStore() });
   const carts = await cluster.setupKeyedEndpoint("cart", (key) => ({ receiveAndReply: () => key }));
   console.log(await carts.forKey("user-42").ask(null));
   await env.shutdown();

@@ -1,0 +1,26 @@
+import { randomBytes } from "node:crypto";
+import { isSameAddress } from "../common/address.js";
+import { folders, type Whereabouts } from "./format.js";
+import type { View } from "./view.js";
+
+// One env at a time can bind a socket, and an env stops answering for its keys before it gives its socket up.
+// So the env that has the socket now need not wait for the lease of one that had it before.
+
+const envIds = new WeakMap<object, string>();
+
+/** An env may join one cluster twice, so its id keeps it from taking itself for its predecessor. */
+export function bindingOf(env: object, socket: string | undefined): Whereabouts["binding"] {
+  const id = envIds.get(env) ?? randomBytes(8).toString("hex");
+  envIds.set(env, id);
+  return socket === undefined ? undefined : { socket, env: id };
+}
+
+/** The addresses must match too, because machines that are cloned from one snapshot share a boot id. */
+export function leasesOfPredecessors(view: View, { address, binding }: Whereabouts): string[] {
+  if (!address || !binding) return [];
+  return [...view.folder(folders.members).values()].flatMap((record) => {
+    if (!record.member || !isSameAddress(address, record.member.address)) return [];
+    const { socket, env, lease } = JSON.parse(record.value);
+    return socket === binding.socket && env !== binding.env && typeof lease === "string" ? [lease] : [];
+  });
+}
