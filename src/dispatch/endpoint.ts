@@ -22,7 +22,10 @@ export interface Hook {
 export interface Endpoint {
   /** Read once, after onStart. */
   readonly concurrency: number;
-  /** Read after onStart too: why the start failed, for an endpoint that reports that itself and does not throw. */
+  /**
+   * Read after onStart too: why the start failed, for an endpoint that reports that itself and does not throw.
+   * After an RpcError the endpoint is still given its messages, because it may recover.
+   */
   readonly startError?: unknown;
   has(hook: HookName): boolean;
   /** Both may return a promise, or a DetachedReply. */

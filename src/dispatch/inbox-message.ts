@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import type { Slotted } from "../common/bag.js";
 import type { ByteReader } from "../common/bytes.js";
 import { type CallScope, inScope } from "../common/call-scope.js";
@@ -89,6 +90,7 @@ export class InboxMessage implements Slotted {
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
+      setMaxListeners(0, this.#controller.signal);
       if (this.abortReason) this.#controller.abort(this.abortReason);
     }
     return this.#controller.signal;

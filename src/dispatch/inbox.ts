@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { Bag } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
@@ -14,14 +15,16 @@ import { Lifecycle } from "./lifecycle.js";
 import type { MessageLoop, Runnable } from "./message-loop.js";
 import {
   ANSWERS_ITSELF,
+  answerThrown,
   asHandlerError,
   DetachedReply,
   isThenable,
-  Refusal,
-  ranOutOfTime,
+  startFailed,
   unsendableReply,
 } from "./outcomes.js";
 import { failIfDeadlocked } from "./self-ref.js";
+
+type Task = (context: HookContext) => unknown;
 
 /** Where an inbox reports. `isHeard` means that a caller or an onError gets the error too. */
 export interface InboxEvents {
@@ -71,30 +74,18 @@ export class Inbox implements Runnable, ContextInbox {
   #slots = 1;
   #running = 0;
   #latestRun: HookContext | undefined;
+  #startFailure: RpcError | undefined;
 
   constructor(owner: InboxOwner, ref: EndpointRef, endpoint: Endpoint) {
     this.ref = ref;
     this.backlog = new Backlog(owner.crowded, () => this.#advance());
     this.#owner = owner;
     this.#endpoint = endpoint;
-    const open = (): void => {
-      this.#slots = endpoint.concurrency;
-      const { startError } = endpoint;
-      if (startError) this.lifecycle.enter("failed", asHandlerError(startError));
-      else if (this.lifecycle.state === "starting") this.lifecycle.enter("ready");
-    };
-    const startFailed = (thrown: unknown): void => {
-      this.lifecycle.enter(
-        "failed",
-        ifPossible(() => asHandlerError(thrown)),
-      );
-      this.#threw(thrown);
-    };
     if (endpoint.has("onStart")) {
-      const start = (context: HookContext): unknown => endpoint.runHook({ name: "onStart" }, context);
-      this.backlog.pushHook(() => this.#runTask(start, startFailed));
-      this.postTask(open);
-    } else open();
+      const start: Task = (context) => endpoint.runHook({ name: "onStart" }, context);
+      this.backlog.pushHook(() => this.#runTask(start, "onStart"));
+      this.postTask(() => this.#open());
+    } else this.#open();
   }
 
   get env(): object {
@@ -111,7 +102,11 @@ export class Inbox implements Runnable, ContextInbox {
   }
 
   get stopping(): AbortSignal {
-    this.#stopController ??= new AbortController();
+    if (!this.#stopController) {
+      this.#stopController = new AbortController();
+      // Every subscription to the endpoint may listen.
+      setMaxListeners(0, this.#stopController.signal);
+    }
     return this.#stopController.signal;
   }
 
@@ -147,10 +142,8 @@ export class Inbox implements Runnable, ContextInbox {
   }
 
   /** Gives `task` a turn and a slot, as a hook has. What an onError throws does not go to onError again. */
-  postTask(task: (context: HookContext) => unknown, isOnError = false): void {
-    const failed = (thrown: unknown): void =>
-      isOnError ? this.#owner.events.handlerError(this.ref.name, thrown, false) : this.#threw(thrown);
-    this.backlog.pushHook(() => this.#runTask(task, failed));
+  postTask(task: Task, isOnError = false): void {
+    this.backlog.pushHook(() => this.#runTask(task, isOnError ? "onError" : undefined));
     this.#advance();
   }
 
@@ -207,6 +200,20 @@ export class Inbox implements Runnable, ContextInbox {
     return this.#running < this.#slots && this.unfinished < this.#owner.limits.maxRunningHandlers;
   }
 
+  #open(): void {
+    const { concurrency, startError } = this.#endpoint;
+    this.#slots = concurrency;
+    if (startError instanceof RpcError) this.lifecycle.enter("failed", asHandlerError(startError));
+    else if (startError) this.#failStart(startError);
+    else if (this.lifecycle.state === "starting") this.lifecycle.enter("ready");
+  }
+
+  #failStart(thrown: unknown): void {
+    const error = ifPossible(() => asHandlerError(thrown));
+    this.#startFailure = startFailed(this.ref.name, thrown);
+    this.lifecycle.enter("failed", error);
+  }
+
   #advance(): void {
     if (this.#hasFreeSlot && this.backlog.hasNext) this.#owner.loop.schedule(this);
     else if (this.backlog.messages > 0) this.#endpoint.prefetch?.(this.backlog);
@@ -243,6 +250,7 @@ export class Inbox implements Runnable, ContextInbox {
 
   #run(message: InboxMessage, startedAt: number): void {
     try {
+      if (this.#startFailure) throw this.#startFailure;
       message.source.read(message);
     } catch (error) {
       this.failed++;
@@ -322,20 +330,7 @@ export class Inbox implements Runnable, ContextInbox {
   }
 
   #failed(message: InboxMessage, thrown: unknown, startedAt: number): void {
-    let refusal: RpcError | undefined;
-    try {
-      if (thrown instanceof Refusal) refusal = thrown.unmarked();
-      else message.source.handlerThrew?.(message);
-      // The caller's own timer may be a little late, and it should not matter which of the two comes first.
-      if (!refusal && message.remainingMs === 0) message.refuse(ranOutOfTime(this.ref.name));
-      if (!refusal && message.wantsReply && !message.finished)
-        message.source.replyThrown(message, asHandlerError(thrown));
-    } catch (cause) {
-      // Even looking at what was thrown can throw, if it has getters or is a proxy.
-      const text = `Endpoint ${quote(this.ref.name)} threw something that cannot be sent: ${messageOf(cause)}`;
-      if (message.wantsReply) message.refuse(new RpcError("UNENCODABLE", text, { delivery: "handled" }));
-    }
-    if (refusal) message.refuse(refusal);
+    const refusal = answerThrown(message, thrown, this.ref.name);
     this.failed++;
     this.#ended(message, startedAt);
     this.#threw(refusal ?? thrown, message, message.wantsReply || refusal !== undefined);
@@ -350,16 +345,21 @@ export class Inbox implements Runnable, ContextInbox {
     if (durationMs > limits.slowHandlerMs) events.slowHandler(this.ref.name, durationMs);
   }
 
-  #runTask(task: (context: HookContext) => unknown, failed: (thrown: unknown) => void): void {
+  #runTask(task: Task, hook?: "onStart" | "onError"): void {
     const context = new HookContext(this);
     this.#latestRun = context;
     this.#running++;
+    const report = (thrown: unknown): void =>
+      hook === "onError"
+        ? this.#owner.events.handlerError(this.ref.name, thrown, false)
+        : this.#threw(thrown);
     const ended = (outcome: unknown): void => {
-      if (outcome instanceof DetachedReply) outcome.promise.catch(failed);
+      if (outcome instanceof DetachedReply) void outcome.promise.catch(report).then(() => this.#advance());
       this.#release();
     };
     const threw = (thrown: unknown): void => {
-      failed(thrown);
+      if (hook === "onStart") this.#failStart(thrown);
+      report(thrown);
       this.#release();
     };
     try {
@@ -374,16 +374,11 @@ export class Inbox implements Runnable, ContextInbox {
 
   /** onError goes ahead of whatever else waits, as it belongs to the run that has just ended. */
   #threw(thrown: unknown, message?: InboxMessage, isReported = false): void {
-    const { events } = this.#owner;
     const endpoint = this.#endpoint;
     const hasHook = endpoint.has("onError") && this.#state !== "stopped";
-    events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
+    this.#owner.events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
     if (!hasHook) return;
-    this.backlog.unshiftHook(() =>
-      this.#runTask(
-        (context) => endpoint.runHook({ name: "onError", error: thrown, message }, context),
-        (again) => events.handlerError(this.ref.name, again, false),
-      ),
-    );
+    const onError: Task = (context) => endpoint.runHook({ name: "onError", error: thrown, message }, context);
+    this.backlog.unshiftHook(() => this.#runTask(onError, "onError"));
   }
 }

@@ -1,4 +1,4 @@
-/** "failed" means that onStart threw. Such an endpoint still handles messages, but is not ready. */
+/** "failed" means that onStart threw. Such an endpoint refuses its messages. */
 export const ENDPOINT_STATES = ["starting", "ready", "failed", "draining", "stopped"] as const;
 export type EndpointState = (typeof ENDPOINT_STATES)[number];
 

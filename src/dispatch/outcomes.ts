@@ -2,6 +2,7 @@ import { recogniseAcrossCopies, sharedByCopies } from "../common/copies.js";
 import { isError, messageOf, RemoteError, RpcError } from "../common/errors.js";
 import type { Detached } from "../common/ref.js";
 import { quote } from "../common/text.js";
+import type { InboxMessage } from "./inbox-message.js";
 
 // The ways for a handler to end, beside returning a reply or throwing.
 
@@ -45,7 +46,31 @@ export function unsendableReply(endpoint: string, cause: unknown): Refusal {
   return new Refusal(code, text, { delivery: "handled" });
 }
 
-export function ranOutOfTime(endpoint: string): RpcError {
+export function startFailed(endpoint: string, cause: unknown): RpcError {
+  const text = `Endpoint ${quote(endpoint)} failed to start: ${messageOf(cause)}`;
+  return new RpcError("START_FAILED", text, { cause });
+}
+
+/** Tells the caller what its handler threw. Returns the error if the library threw it in the handler's place. */
+export function answerThrown(message: InboxMessage, thrown: unknown, endpoint: string): RpcError | undefined {
+  let refusal: RpcError | undefined;
+  try {
+    if (thrown instanceof Refusal) refusal = thrown.unmarked();
+    else message.source.handlerThrew?.(message);
+    // The caller's own timer may be a little late, and it should not matter which of the two comes first.
+    if (!refusal && message.remainingMs === 0) message.refuse(ranOutOfTime(endpoint));
+    if (!refusal && message.wantsReply && !message.finished)
+      message.source.replyThrown(message, asHandlerError(thrown));
+  } catch (cause) {
+    // Even looking at what was thrown can throw, if it has getters or is a proxy.
+    const text = `Endpoint ${quote(endpoint)} threw something that cannot be sent: ${messageOf(cause)}`;
+    if (message.wantsReply) message.refuse(new RpcError("UNENCODABLE", text, { delivery: "handled" }));
+  }
+  if (refusal) message.refuse(refusal);
+  return refusal;
+}
+
+function ranOutOfTime(endpoint: string): RpcError {
   return new RpcError("TIMEOUT", `The ask timed out in a handler of ${quote(endpoint)}`, {
     delivery: "unknown",
   });

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { RpcError } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import type { Context } from "../index.js";
@@ -13,16 +14,18 @@ import type { Context } from "../index.js";
 export function testContext<P = unknown>(given: Partial<Context<P>> = {}): Context<P> {
   checkOption("fields for testContext", given, rules.object);
   const draining = new AbortController();
+  const { signal } = new AbortController();
   const context = {
     sender: { id: "test-sender", address: undefined },
     identity: undefined,
     metadata: {},
     remainingMs: Infinity,
-    signal: new AbortController().signal,
+    signal,
     draining: draining.signal,
     stop: () => draining.abort(),
     ...given,
   } satisfies Omit<Context<P>, "self" | "env">;
+  setMaxListeners(0, draining.signal, signal);
   for (const name of ["self", "env"] as const) {
     if (given[name]) continue;
     const get = (): never => {

@@ -126,6 +126,8 @@ export class EndpointThread implements JobThread {
     this.started = this.#inSlot(async () => {
       try {
         this.startError = unpackError(await this.#guest.ask("start", plan.data));
+        // A replacement that cannot start is replaced in its turn, since the endpoint is already in service.
+        if (this.startError && this.#earlierCrashes > 0) throw this.startError;
         this.hasStarted = true;
       } catch (thrown) {
         this.#kill(thrown);

@@ -189,7 +189,7 @@ describe("hooks", () => {
     expect(await started.promise).toBe("it");
   });
 
-  it("pass what they throw to onError, and the endpoint goes on", async () => {
+  it("pass what they throw to onError", async () => {
     const env = await createEnv();
     const errors = [];
     const ref = env.setupEndpoint("it", {
@@ -200,7 +200,7 @@ describe("hooks", () => {
       },
       onError: ({ message }) => errors.push(message),
     });
-    expect(await ref.ask("hi")).toBe("hi");
+    await expect(ref.ask("hi")).rejects.toMatchObject({ code: "START_FAILED" });
     await env.stop(ref);
     expect(errors).toEqual(["in onStart", "in onStop"]);
   });

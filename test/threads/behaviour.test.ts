@@ -366,10 +366,11 @@ describe.each([
     expect(await heard("refused").reach(1)).toMatchObject([{ code: "DEADLOCK" }]);
   });
 
-  test("goes on after onStart throws, and tells onError", async () => {
+  test("serves nothing after onStart throws, and tells onError", async () => {
     const { local, heard } = await host({ threads, startThrows: true, hooks: ["onError"] });
-    expect(await local.ask({ type: "echo", value: 1 })).toBe(1);
-    expect(heard("error").items).toMatchObject([{ isOriginal: true }]);
+    const failure = { code: "START_FAILED", delivery: "not-handled", cause: { message: "no start" } };
+    expect(await failureOf(local.ask({ type: "echo", value: 1 }))).toMatchObject(failure);
+    expect(await heard("error").reach(1)).toMatchObject([{ isOriginal: true }]);
   });
 
   test("handles what it has before a shutdown ends", async () => {
