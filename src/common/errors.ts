@@ -36,6 +36,7 @@ export const ERROR_CODES = [
   "THREAD_CRASHED",
   "PERMISSION_DENIED",
   "NO_READY_MEMBER",
+  "POSITION_UNAVAILABLE",
 ] as const;
 
 export type RpcErrorCode = (typeof ERROR_CODES)[number];

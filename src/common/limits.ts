@@ -45,7 +45,7 @@ export interface Limits {
   readonly maxOutboxMessages: number;
   /** Default: 256 MiB. */
   readonly maxOutboxBytes: number;
-  /** Open streams on one connection, each way. Default: 1,024. */
+  /** Open streams on one connection, each way. Default: 25,000. */
   readonly maxOpenStreams: number;
   /** How far a stream's producer may run ahead of its reader. Default: from 256 KiB, growing with the link. */
   readonly streamWindowBytes: number;
@@ -74,7 +74,7 @@ export const LIMITS: { readonly [K in keyof Limits]: readonly [fallback: number,
   maxRunningHandlers: [250_000, rules.limit],
   maxOutboxMessages: [1_000_000, rules.limit],
   maxOutboxBytes: [256 * MiB, rules.limit],
-  maxOpenStreams: [1024, rules.limit],
+  maxOpenStreams: [25_000, rules.limit],
   streamWindowBytes: [256 * KiB, rules.integer(KiB, 1024 * MiB)],
   maxConnections: [10_000, rules.limit],
 };

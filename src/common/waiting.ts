@@ -64,7 +64,7 @@ export function backoffMs(failures: number, maxMs: number): number {
 }
 
 /** Whether `work` ends in time. It is not stopped if it does not. The time is real, so that a test's shutdown ends. */
-export function finishesWithin(timeoutMs: number, work: Promise<void>): Promise<boolean> {
+export function finishesWithin(timeoutMs: number, work: Promise<unknown>): Promise<boolean> {
   return new Promise((resolve, reject) => {
     // As for any deadline, sockets are read first.
     const giveUp = (): unknown => setImmediate(resolve, false);

@@ -4,9 +4,10 @@ import { NativeCodec, type NativeCodecOptions, type ShapeTable } from "../codec/
 import { ByteReader, ByteWriter } from "../common/bytes.js";
 import { ifPossible, type RpcError } from "../common/errors.js";
 import type { Limits } from "../common/limits.js";
+import { guardStream } from "../common/reply-streams.js";
 import type { ValueType } from "../common/value-type.js";
 import { JavaObject } from "../java/index.js";
-import { guardStream, isStream, releaseStream } from "./native/streams/sources.js";
+import { isStream, releaseStream } from "./native/streams/sources.js";
 
 export type PayloadLimits = Pick<Limits, "maxDepth" | "maxValues" | "maxMessageBytes">;
 

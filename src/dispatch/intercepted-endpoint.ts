@@ -2,7 +2,7 @@ import { type Call, runChain, type Step } from "../calls/interceptors.js";
 import { CallScope, inScope } from "../common/call-scope.js";
 import { ifPossible, RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
-import { aroundSteps, streamsOf } from "../common/reply-streams.js";
+import { produceIn, streamsOf } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
 import { HandlerContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
@@ -100,9 +100,9 @@ class InterceptedRun {
   }
 }
 
-/** A local caller steps the reply's generators itself, and so would run them in its own scope. */
+/** A local caller reads the reply's streams itself, and so would run them in its own scope. */
 function keptIn(scope: CallScope, reply: unknown): unknown {
-  for (const stream of streamsOf(reply)) aroundSteps(stream, (step) => scope.run(step));
+  for (const stream of streamsOf(reply)) produceIn(scope, stream);
   return reply;
 }
 

@@ -6,6 +6,7 @@ import type { RpcAddress } from "../common/address.js";
 import type { Delivery, RpcError } from "../common/errors.js";
 import type { DeadLetters } from "../common/events.js";
 import type { Metadata, Peer } from "../common/ref.js";
+import { stopStreamsIn, whenReaderLeaves } from "../common/reply-streams.js";
 import type { Dispatcher } from "./dispatcher.js";
 import { InboxMessage, type MessageSource } from "./inbox-message.js";
 
@@ -73,6 +74,8 @@ export class LocalRoute implements Route, MessageSource {
   read(): void {}
 
   reply(message: InboxMessage, value: unknown): void {
+    if (message.abortReason) stopStreamsIn(value, message.abortReason);
+    else if (typeof value === "object") whenReaderLeaves(value, message);
     (message as LocalAsk).ask.resolve(value);
   }
 

@@ -10,6 +10,11 @@ const SHRINK_AFTER = 8;
 /** What all the streams that an env reads may add to their windows, together. */
 export const STREAM_GROWTH_BYTES = 64 * 1024 * 1024;
 
+/** A connection gives this many streams a full window at a time. Further ones start narrow. */
+const FULL_WINDOWS = 1024;
+/** About a dozen small items. */
+const NARROW_WINDOW_BYTES = 4 * 1024;
+
 /** What a window needs in order to follow its link. */
 export interface Growth {
   readonly clock: Pick<Clock, "now">;
@@ -18,19 +23,47 @@ export interface Growth {
   readonly budget: { freeBytes: number };
 }
 
+/** The windows of the streams that one connection reads, which together bound what it buffers. */
+export class StreamWindows {
+  readonly #fullBytes: number;
+  readonly #isFixed: boolean;
+  readonly #growth: Growth | undefined;
+  #fullWindows = 0;
+  readonly #fullClosed = (): void => void this.#fullWindows--;
+
+  /** With `isFixed`, every window has the full size. */
+  constructor(fullBytes: number, isFixed: boolean, growth?: Growth) {
+    this.#fullBytes = fullBytes;
+    this.#isFixed = isFixed;
+    this.#growth = growth;
+  }
+
+  /** Call at a stream's first read. */
+  open(staysNarrow: boolean): StreamWindow {
+    if (this.#isFixed) return new StreamWindow(this.#fullBytes, undefined);
+    // Credit cannot be taken back, so a window that once grew would fill when its reader stopped.
+    if (staysNarrow) return new StreamWindow(NARROW_WINDOW_BYTES, undefined);
+    if (this.#fullWindows === FULL_WINDOWS) return new StreamWindow(NARROW_WINDOW_BYTES, this.#growth);
+    this.#fullWindows++;
+    return new StreamWindow(this.#fullBytes, this.#growth, this.#fullClosed);
+  }
+}
+
 /** How far one stream's producer may run ahead. It doubles for as long as the reader keeps up with the link. */
 export class StreamWindow {
   size: number;
   readonly #smallest: number;
   readonly #growth: Growth | undefined;
+  readonly #onClosed: (() => void) | undefined;
   /** What was read since the last grant, and since the size was last looked at. */
   #owed = 0;
   #readSinceReview = 0;
   #reviewedAt = 0;
 
   /** Make it at the first read. Without `growth` it stays as it is. */
-  constructor(size: number, growth: Growth | undefined) {
+  constructor(size: number, growth: Growth | undefined, onClosed?: () => void) {
     this.size = this.#smallest = size;
+    this.#onClosed = onClosed;
     this.#growth = growth;
     if (growth) this.#reviewedAt = growth.clock.now();
     if (growth?.link.roundTripMs === 0) growth.link.measure();
@@ -54,6 +87,7 @@ export class StreamWindow {
   close(): void {
     if (this.#growth) this.#growth.budget.freeBytes += this.size - this.#smallest;
     this.size = this.#smallest;
+    this.#onClosed?.();
   }
 
   /** It shrinks by keeping back credit that is owed, since none can be taken from the producer. */

@@ -7,11 +7,12 @@ import { systemClock } from "../../common/clock.js";
 import { ifPossible, RpcError } from "../../common/errors.js";
 import { queueMicrotask } from "../../common/event-loop.js";
 import type { KeepAlive } from "../../common/keep-alive.js";
-import type { Limits } from "../../common/limits.js";
+import { LIMITS, type Limits } from "../../common/limits.js";
+import { readerLeft } from "../../common/reply-streams.js";
 import type { InboxMessage } from "../../dispatch/inbox-message.js";
 import { asHandlerError } from "../../dispatch/outcomes.js";
 import type { LinkWindow } from "../../flow/link-window.js";
-import type { Growth } from "../../flow/stream-window.js";
+import { type Growth, StreamWindows } from "../../flow/stream-window.js";
 import { FrameType } from "../../wire/frames.js";
 import type { Connection } from "../connection.js";
 import { type Payloads, releaseStreams, Snapshot } from "../payloads.js";
@@ -22,7 +23,6 @@ import type { HandleChannel, Handles } from "./handles.js";
 import { Kind, readName, writeName } from "./protocol.js";
 import type { Attached, StreamConnection, StreamLimits } from "./streams/host.js";
 import { StreamMux } from "./streams/mux.js";
-import { readerLeft } from "./streams/records.js";
 import { isStream } from "./streams/sources.js";
 
 type SizeLimits = Pick<Limits, "maxShapes" | "maxMessageBytes">;
@@ -30,19 +30,21 @@ type SizeLimits = Pick<Limits, "maxShapes" | "maxMessageBytes">;
 export interface ValuesSetup {
   readonly payloads: Payloads;
   readonly keepAlive: KeepAlive;
-  readonly limits: SizeLimits & StreamLimits;
+  readonly limits: SizeLimits & StreamLimits & Pick<Limits, "streamWindowBytes">;
   readonly theirLimits: SizeLimits;
   /** The shapes that waiting messages were encoded with. */
   readonly shapes: ShapeTable;
   /** A connection has one of these two. To a thread, refs go as handles. */
   readonly refs?: RefResolver;
   readonly handles?: HandleChannel;
-  /** What the windows of the env's streams may grow by. */
+  /** What the windows of the env's streams may grow by. Absent if all have one fixed size. */
   readonly streamBudget?: Growth["budget"] | undefined;
 }
 
 const Attachment = { sender: 0, receiver: 1, third: 2, stream: 3, handle: 4 } as const;
 const MAX_ATTACHMENTS = 0xffff;
+/** The default `maxOpenStreams` of a peer without the "many-streams" capability. */
+const FEW_STREAMS = 1024;
 /** Stands before a payload, and says whether attachments follow it. */
 export const FLAG_BYTES = 1;
 /** More than any one attachment takes: a ref with the longest name and address. */
@@ -59,7 +61,7 @@ export class NativeValues implements StreamConnection {
   /** Made with the first stream. */
   streams: StreamMux | undefined;
   readonly shapes: ShapeTable;
-  readonly growth: Growth | undefined;
+  readonly windows: StreamWindows;
   readonly #setup: ValuesSetup;
   readonly #connection: Connection;
   readonly #theirShapes: ShapeTable;
@@ -70,7 +72,8 @@ export class NativeValues implements StreamConnection {
 
   constructor(setup: ValuesSetup, connection: Connection, link: LinkWindow | undefined) {
     const { limits, theirLimits, streamBudget: budget } = setup;
-    this.growth = budget && link && { clock: systemClock, link, budget };
+    const growth = budget && link && { clock: systemClock, link, budget };
+    this.windows = new StreamWindows(limits.streamWindowBytes, !budget, growth);
     this.maxRecordBytes = Math.min(limits.maxMessageBytes, theirLimits.maxMessageBytes);
     this.#setup = setup;
     this.#connection = connection;
@@ -81,7 +84,7 @@ export class NativeValues implements StreamConnection {
 
   get mux(): StreamMux {
     if (!this.streams) {
-      this.streams = new StreamMux(this, this.#setup.limits);
+      this.streams = new StreamMux(this, streamLimitsOf(this.#setup));
       if (this.#closeReason) this.streams.close(this.#closeReason);
     }
     return this.streams;
@@ -340,6 +343,13 @@ export class NativeValues implements StreamConnection {
     if (!address) throw malformed();
     return refs.at(name, address);
   }
+}
+
+/** A peer that takes few streams would refuse a further send, which must wait instead. */
+function streamLimitsOf({ limits, capabilities, handles }: ValuesSetup): StreamLimits {
+  const takesMany = handles !== undefined || capabilities?.includes("many-streams");
+  const isDefault = limits.maxOpenStreams === LIMITS.maxOpenStreams[0];
+  return takesMany || !isDefault ? limits : { ...limits, maxOpenStreams: FEW_STREAMS };
 }
 
 function writeRef(writer: ByteWriter, ref: EndpointRef, refs: RefResolver): void {

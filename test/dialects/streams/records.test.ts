@@ -6,6 +6,7 @@ import { RpcError } from "../../../src/common/errors.js";
 import { nextTurn, Waiters } from "../../../src/common/waiting.js";
 import { StreamMux } from "../../../src/dialects/native/streams/mux.js";
 import { Kind } from "../../../src/dialects/native/streams/records.js";
+import { StreamWindows } from "../../../src/flow/stream-window.js";
 
 const codec = new NativeCodec({ maxDepth: 16, maxValues: 1000, errors: [], isAttachment: () => false });
 const CLOSED = new RpcError("CONNECTION_CLOSED", "closed");
@@ -25,12 +26,13 @@ function connect(limits = {}) {
     writeThrown: write,
     readThrown: read,
     maxRecordBytes: 4096,
+    windows: new StreamWindows(1024, true),
     waitingBytes: () => 0,
     holds: 0,
     hold: () => link.holds++,
     release: () => link.holds--,
   };
-  const defaults = { maxOpenStreams: 4, streamWindowBytes: 1024, unreadStreamTimeoutMs: Infinity };
+  const defaults = { maxOpenStreams: 4, unreadStreamTimeoutMs: Infinity };
   const mux = new StreamMux(link, { ...defaults, ...limits });
   const receive = (kind, id, ...rest) =>
     mux.receive(new ByteReader(Buffer.from([kind, ...u32(id), ...rest])));

@@ -2,7 +2,7 @@ import type { ByteReader } from "../../../common/bytes.js";
 import { Queue } from "../../../common/queue.js";
 import { Kind, violation } from "./records.js";
 
-const SLAB_BYTES = 8 * 1024;
+const LARGEST_SLAB = 8 * 1024;
 const LARGEST_IN_SLAB = 512;
 
 /** An item as it came. A value stays encoded until it is read, since decoded it can be far larger. */
@@ -21,6 +21,11 @@ export class Arrivals {
   /** The stream's own, because in Node's shared pool each small item could pin a slab of its own. */
   #slab: Buffer | undefined;
   #slabUsed = 0;
+  readonly #largestSlab: number;
+
+  constructor(windowBytes: number) {
+    this.#largestSlab = Math.max(LARGEST_IN_SLAB, Math.min(windowBytes >> 2, LARGEST_SLAB));
+  }
 
   get isMidChunk(): boolean {
     return this.#partial !== undefined;
@@ -45,6 +50,8 @@ export class Arrivals {
   }
 
   shift(): Arrival | undefined {
+    // A quiet stream holds no slab.
+    if (this.#whole.length === 0) this.#slab = undefined;
     return this.#whole.shift();
   }
 
@@ -55,8 +62,8 @@ export class Arrivals {
   #allocate(kind: number, byteCount: number): Buffer {
     // Code that gets a plain Uint8Array often takes its `buffer` for the whole of it.
     if (byteCount > LARGEST_IN_SLAB || kind === Kind.UINT8_ARRAY) return Buffer.allocUnsafeSlow(byteCount);
-    if (!this.#slab || this.#slabUsed + byteCount > SLAB_BYTES) {
-      this.#slab = Buffer.alloc(SLAB_BYTES);
+    if (!this.#slab || this.#slabUsed + byteCount > this.#slab.length) {
+      this.#slab = Buffer.alloc(this.#slab ? this.#largestSlab : LARGEST_IN_SLAB);
       this.#slabUsed = 0;
     }
     this.#slabUsed += byteCount;

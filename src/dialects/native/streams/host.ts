@@ -1,6 +1,6 @@
 import type { ByteReader, ByteWriter } from "../../../common/bytes.js";
 import type { RpcError } from "../../../common/errors.js";
-import type { Growth } from "../../../flow/stream-window.js";
+import type { StreamWindows } from "../../../flow/stream-window.js";
 import type { Handles } from "../handles.js";
 
 /** What went with a value beside its payload. */
@@ -13,8 +13,6 @@ export interface Attached {
 export interface StreamLimits {
   /** Per connection and direction. */
   readonly maxOpenStreams: number;
-  /** The credit that a reader grants each stream at first. */
-  readonly streamWindowBytes: number;
   readonly unreadStreamTimeoutMs: number;
 }
 
@@ -39,8 +37,7 @@ export interface StreamConnection {
   waitingBytes(id: number): number;
   /** Resolves when that has been written, or the connection has closed. */
   whenWritten(id: number): Promise<void>;
-  /** Absent where windows stay as they start. */
-  readonly growth?: Growth | undefined;
+  readonly windows: StreamWindows;
   /** One of our streams has closed. */
   streamClosed?(): void;
   /** Keeps the process open, until `release`. */

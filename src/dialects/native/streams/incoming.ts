@@ -2,7 +2,7 @@ import { ByteReader } from "../../../common/bytes.js";
 import { RpcError, withDelivery } from "../../../common/errors.js";
 import { Queue } from "../../../common/queue.js";
 import { setDeadline } from "../../../common/waiting.js";
-import { StreamWindow } from "../../../flow/stream-window.js";
+import type { StreamWindow } from "../../../flow/stream-window.js";
 import { type Arrival, Arrivals } from "./arrivals.js";
 import type { StreamEnd, StreamHost } from "./host.js";
 import {
@@ -45,6 +45,11 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     received.#stream.whenEnded(ended);
   }
 
+  /** Call before the first read, for a stream that must cost little even if its reader stops. */
+  static keepNarrow(received: ReceivedStream): void {
+    received.#stream.staysNarrow = true;
+  }
+
   static release(received: ReceivedStream, reason: RpcError): void {
     received.#stream.release(reason);
   }
@@ -68,14 +73,16 @@ export class ReceivedStream implements AsyncIterable<unknown> {
 
 /** The reading end: it grants credit, and buffers what that buys. */
 export class IncomingStream implements StreamEnd {
+  staysNarrow = false;
   readonly #host: StreamHost;
   readonly #id: number;
   readonly #onClosed: () => void;
-  readonly #cancelDeadline: () => void;
-  readonly #arrivals = new Arrivals();
+  /** Dropped at the first read, since it holds a timer. */
+  #cancelDeadline: (() => void) | undefined;
   readonly #reads = new Queue<Read>();
-  /** Made at the first read. */
+  /** These two are made at the first read. */
   #window: StreamWindow | undefined;
+  #arrivals: Arrivals | undefined;
   #ending: Ending | undefined;
   #awaitingEnd: OnEnded[] | undefined;
   /** What the producer may still spend, as far as its records have arrived. */
@@ -124,10 +131,11 @@ export class IncomingStream implements StreamEnd {
   }
 
   receive(kind: number, body: ByteReader): void {
+    const arrivals = this.#arrivals;
     if (kind === Kind.FAILED) this.cut(readFailure(body));
-    else if (!this.isStarted) throw violation(`stream ${this.#id} was not started`);
-    else if (kind === Kind.MORE) this.#arrivals.continue(body);
-    else if (this.#arrivals.isMidChunk) throw violation(`a chunk of stream ${this.#id} is unfinished`);
+    else if (!arrivals) throw violation(`stream ${this.#id} was not started`);
+    else if (kind === Kind.MORE) arrivals.continue(body);
+    else if (arrivals.isMidChunk) throw violation(`a chunk of stream ${this.#id} is unfinished`);
     else if (kind === Kind.END) this.#end("done");
     else if (kind === Kind.THROWN) this.#end({ thrown: this.#readThrown(body) });
     else if (kind === Kind.BUFFER || kind === Kind.UINT8_ARRAY) this.#admit(kind, body.u32(), body);
@@ -136,9 +144,10 @@ export class IncomingStream implements StreamEnd {
   }
 
   #start(): void {
-    const { limits, connection } = this.#host;
-    this.#window = new StreamWindow(limits.streamWindowBytes, connection.growth);
-    this.#cancelDeadline();
+    this.#window = this.#host.connection.windows.open(this.staysNarrow);
+    this.#arrivals = new Arrivals(this.#window.size);
+    this.#cancelDeadline?.();
+    this.#cancelDeadline = undefined;
     this.#host.started();
     this.#grant(Kind.START, this.#window.size);
   }
@@ -151,13 +160,17 @@ export class IncomingStream implements StreamEnd {
   #admit(kind: number, byteCount: number, body: ByteReader): void {
     if (this.#credit <= 0) throw violation(`stream ${this.#id} ran past its credit`);
     this.#credit -= costOf(kind, byteCount);
-    const { maxRecordBytes } = this.#host.connection;
-    if (byteCount <= maxRecordBytes) {
-      this.#arrivals.start(kind, byteCount, body, this.#host.connection.takeHandles?.()?.values);
+    const { connection } = this.#host;
+    if (byteCount > connection.maxRecordBytes) {
+      sendSignal(connection, Kind.CANCEL, this.#id);
+      this.cut(chunkTooLarge(byteCount, connection.maxRecordBytes));
       return;
     }
-    sendSignal(this.#host.connection, Kind.CANCEL, this.#id);
-    this.cut(chunkTooLarge(byteCount, maxRecordBytes));
+    const handles = connection.takeHandles?.()?.values;
+    // A read waits only when nothing is buffered, so its value needs no copy.
+    const read = kind === Kind.ITEM ? this.#reads.shift() : undefined;
+    if (read) this.#deliver(read, kind, body, handles);
+    else this.#arrivals?.start(kind, byteCount, body, handles);
   }
 
   #readThrown(body: ByteReader): unknown {
@@ -170,32 +183,35 @@ export class IncomingStream implements StreamEnd {
 
   #serveReads(): void {
     while (this.#reads.length > 0) {
-      const arrival = this.#arrivals.shift();
+      const arrival = this.#arrivals?.shift();
       const ending = this.#ending;
       if (!arrival && !ending) return;
       const read = this.#reads.shift() as Read;
-      if (arrival) this.#deliver(arrival, read);
+      if (arrival) this.#deliver(read, arrival.kind, arrival.bytes, arrival.handles);
       else if (typeof ending === "object") read.reject(ending.thrown);
       else read.resolve(DONE);
     }
   }
 
-  #deliver(arrival: Arrival, read: Read): void {
+  #deliver(read: Read, kind: number, item: Buffer | ByteReader, handles: Arrival["handles"]): void {
+    const cost = costOf(kind, item instanceof ByteReader ? item.remaining : item.length);
     try {
-      read.resolve({ done: false, value: this.#valueOf(arrival) });
+      read.resolve({ done: false, value: this.#valueOf(kind, item, handles) });
     } catch (failure) {
       const thrown = asStreamFailure(failure);
       read.reject(thrown);
       this.#cancel({ thrown });
     }
-    const credit = this.#ending ? 0 : this.#window?.read(costOf(arrival.kind, arrival.bytes.length));
+    const credit = this.#ending ? 0 : this.#window?.read(cost);
     if (credit) this.#grant(Kind.CREDIT, credit);
   }
 
-  #valueOf({ kind, bytes, handles }: Arrival): unknown {
-    if (kind === Kind.BUFFER) return bytes;
-    if (kind === Kind.UINT8_ARRAY) return new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
-    return this.#host.connection.readValue(new ByteReader(bytes), handles);
+  #valueOf(kind: number, item: Buffer | ByteReader, handles: Arrival["handles"]): unknown {
+    const { connection } = this.#host;
+    if (item instanceof ByteReader) return connection.readValue(item, handles);
+    if (kind === Kind.BUFFER) return item;
+    if (kind === Kind.UINT8_ARRAY) return new Uint8Array(item.buffer, item.byteOffset, item.length);
+    return connection.readValue(new ByteReader(item), handles);
   }
 
   /** Ends the stream from this side, and drops what it had buffered. */
@@ -209,10 +225,10 @@ export class IncomingStream implements StreamEnd {
 
   #dropArrivals(): boolean {
     let hadItems = false;
-    for (let arrival = this.#arrivals.shift(); arrival; arrival = this.#arrivals.shift()) {
+    for (let arrival = this.#arrivals?.shift(); arrival; arrival = this.#arrivals?.shift()) {
       hadItems = true;
-      const dropped = arrival;
-      if (dropped.kind === Kind.ITEM_WITH_STREAMS) this.#host.discard(() => this.#valueOf(dropped));
+      const { kind, bytes, handles } = arrival;
+      if (kind === Kind.ITEM_WITH_STREAMS) this.#host.discard(() => this.#valueOf(kind, bytes, handles));
     }
     return hadItems;
   }
@@ -220,8 +236,8 @@ export class IncomingStream implements StreamEnd {
   #end(ending: Ending): void {
     if (this.#ending) return;
     this.#ending = ending;
-    this.#cancelDeadline();
-    this.#arrivals.dropPartial();
+    this.#cancelDeadline?.();
+    this.#arrivals?.dropPartial();
     this.#window?.close();
     this.#onClosed();
     for (const ended of this.#awaitingEnd ?? []) this.whenEnded(ended);

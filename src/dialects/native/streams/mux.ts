@@ -1,11 +1,12 @@
 import type { ByteReader } from "../../../common/bytes.js";
 import { clockMs } from "../../../common/clock.js";
 import { ifPossible, RpcError } from "../../../common/errors.js";
+import { readerLeft } from "../../../common/reply-streams.js";
 import { finishesWithin, Waiters } from "../../../common/waiting.js";
 import type { StreamConnection, StreamEnd, StreamHost, StreamLimits, StreamOrigin } from "./host.js";
 import { IncomingStream, ReceivedStream } from "./incoming.js";
 import { OutgoingStream } from "./outgoing.js";
-import { Kind, readerLeft, sendFailure, sendSignal, streamError, violation } from "./records.js";
+import { Kind, sendFailure, sendSignal, streamError, violation } from "./records.js";
 import { Replies } from "./replies.js";
 import { giveBack, takeStream } from "./sources.js";
 

@@ -37,8 +37,9 @@ export class OutgoingStream implements StreamEnd {
   readonly #id: number;
   readonly #source: Source;
   readonly #onClosed: OnClosed;
-  readonly #cancelDeadline: () => void;
-  /** That of the intercepted call whose reply the stream is part of. */
+  /** Dropped at the first read, since it holds a timer. */
+  #cancelDeadline: (() => void) | undefined;
+  /** The async context in which the stream's items are produced. */
   readonly #scope = CallScope.current;
   readonly #credited = new Waiters();
   #state: "unread" | "running" | "closed" = "unread";
@@ -80,7 +81,8 @@ export class OutgoingStream implements StreamEnd {
     if (!this.isUnread) throw violation(`stream ${this.#id} was started twice`);
     this.#state = "running";
     this.#credit = credit;
-    this.#cancelDeadline();
+    this.#cancelDeadline?.();
+    this.#cancelDeadline = undefined;
     if (!this.#onLost) this.#host.started();
     void inScope(this.#scope, () => this.#pump());
   }
@@ -115,7 +117,7 @@ export class OutgoingStream implements StreamEnd {
   close(reason?: RpcError): void {
     const wasRunning = this.#state === "running" || this.#onLost !== undefined;
     this.#state = "closed";
-    this.#cancelDeadline();
+    this.#cancelDeadline?.();
     this.#credited.wake();
     this.#onClosed(reason);
     if (wasRunning) this.#host.stopped();

@@ -66,10 +66,6 @@ export function streamError(code: RpcErrorCode, message: string): RpcError {
   return new RpcError(code, message, { delivery: "unknown" });
 }
 
-export function readerLeft(): RpcError {
-  return streamError("ABORTED", "The stream's reader has left");
-}
-
 export function neverRead(timeoutMs: number): RpcError {
   return streamError(
     "TIMEOUT",

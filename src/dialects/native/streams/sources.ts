@@ -1,5 +1,5 @@
-import type { Readable } from "node:stream";
 import { RpcError } from "../../../common/errors.js";
+import { guardStream, isReadable, isWebStream } from "../../../common/reply-streams.js";
 import { ReceivedStream } from "./incoming.js";
 
 /** Any kind of stream, as its sender uses it. Nothing is read before the first `next`. */
@@ -14,30 +14,13 @@ export interface Source {
 /** The streams that can be read only once, and that a connection has taken. */
 const taken = new WeakSet<object>();
 
-function ignore(): void {}
-
 /** Node's and the web's streams are async iterables too. */
 export function isStream(value: object): boolean {
   return typeof (value as Partial<AsyncIterable<unknown>>)[Symbol.asyncIterator] === "function";
 }
 
-// By shape, so that the streams of other realms and of the readable-stream package count.
-function isReadable(stream: object): stream is Readable {
-  const { pipe, destroy, on } = stream as Partial<Readable>;
-  return typeof pipe === "function" && typeof destroy === "function" && typeof on === "function";
-}
-
-function isWebStream(stream: object): stream is ReadableStream<unknown> {
-  return typeof (stream as Partial<ReadableStream>).getReader === "function";
-}
-
 function isIterator(stream: object): stream is AsyncIterator<unknown> {
   return typeof (stream as Partial<AsyncIterator<unknown>>).next === "function";
-}
-
-/** Keeps the error of a stream that waits to be read from crashing the process. Its reader still gets it. */
-export function guardStream(stream: object): void {
-  if (isReadable(stream)) stream.removeListener("error", ignore).on("error", ignore);
 }
 
 export function takeStream(stream: object): Source {
