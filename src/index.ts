@@ -4,6 +4,7 @@ export { type Methods, methods } from "./calls/methods.js";
 export type { RpcAddress } from "./common/address.js";
 export { type Delivery, RemoteError, RpcError, type RpcErrorCode } from "./common/errors.js";
 export type { DeadLetter, DiagnosticEvents, Logger, MemberState } from "./common/events.js";
+export type { LogEntry } from "./common/log-entry.js";
 export type {
   Accepts,
   AskHandlers,
@@ -40,6 +41,9 @@ export type { ShutdownReport } from "./env/shutdown.js";
 export type { ClusterStats, EndpointStats, EnvStats, KeyedStats, PeerStats } from "./env/stats.js";
 export { type Schema, validated } from "./env/validated.js";
 export type { WatchOptions, WatchResult } from "./env/watch.js";
+export { follow } from "./feeds/follow.js";
+export type { FollowOptions } from "./feeds/follower.js";
+export { sseResponse } from "./feeds/sse-response.js";
 export type { FileChannel } from "./files/downloads.js";
 export type { FileServer } from "./files/served-files.js";
 export { type DnsOptions, dnsMembers, srvMembers } from "./groups/dns.js";

@@ -37,6 +37,7 @@ export const ERROR_CODES = [
   "PERMISSION_DENIED",
   "NO_READY_MEMBER",
   "POSITION_UNAVAILABLE",
+  "STORE_FAILED",
 ] as const;
 
 export type RpcErrorCode = (typeof ERROR_CODES)[number];

@@ -20,6 +20,7 @@ import type { RefResolver } from "../refs.js";
 import { LaneKind } from "../transmitter.js";
 import { portableForms } from "./errors.js";
 import type { HandleChannel, Handles } from "./handles.js";
+import type { Capability } from "./hello.js";
 import { Kind, readName, writeName } from "./protocol.js";
 import type { Attached, StreamConnection, StreamLimits } from "./streams/host.js";
 import { StreamMux } from "./streams/mux.js";
@@ -31,7 +32,8 @@ export interface ValuesSetup {
   readonly payloads: Payloads;
   readonly keepAlive: KeepAlive;
   readonly limits: SizeLimits & StreamLimits & Pick<Limits, "streamWindowBytes">;
-  readonly theirLimits: SizeLimits;
+  /** Only a peer that said hello can lack a capability. Any other runs this same code. */
+  readonly theirLimits: SizeLimits & { readonly capabilities?: readonly Capability[] };
   /** The shapes that waiting messages were encoded with. */
   readonly shapes: ShapeTable;
   /** A connection has one of these two. To a thread, refs go as handles. */
@@ -346,8 +348,8 @@ export class NativeValues implements StreamConnection {
 }
 
 /** A peer that takes few streams would refuse a further send, which must wait instead. */
-function streamLimitsOf({ limits, capabilities, handles }: ValuesSetup): StreamLimits {
-  const takesMany = handles !== undefined || capabilities?.includes("many-streams");
+function streamLimitsOf({ limits, theirLimits }: ValuesSetup): StreamLimits {
+  const takesMany = theirLimits.capabilities?.includes("many-streams") ?? true;
   const isDefault = limits.maxOpenStreams === LIMITS.maxOpenStreams[0];
   return takesMany || !isDefault ? limits : { ...limits, maxOpenStreams: FEW_STREAMS };
 }

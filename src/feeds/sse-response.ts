@@ -1,0 +1,156 @@
+import { SEND_OPTIONS } from "../common/call-rules.js";
+import { RpcError } from "../common/errors.js";
+import type { LogEntry } from "../common/log-entry.js";
+import { checkOption, checkOptions, hasMethod, rules } from "../common/options.js";
+import type { SendOptions } from "../common/ref.js";
+import { finishesWithin } from "../common/waiting.js";
+import { codeOf, mayPass } from "./failures.js";
+import type { FeedMessage, Followable } from "./follow.js";
+import { type Feed, Follower } from "./follower.js";
+
+/** Proxies and load balancers cut a response that is silent for 30 or 60 s. */
+const HEARTBEAT_MS = 15_000;
+/** A proxy that waited too long for the headers would answer 504, and the browser would give up for good. */
+const OPEN_TIMEOUT_MS = 10_000;
+/** A handler that is a generator refuses only at the first read, so a quiet feed's headers wait this long. */
+const REFUSAL_WAIT_MS = 250;
+const RECONNECT_MS = 500;
+
+const HEADERS = {
+  "content-type": "text/event-stream",
+  // Compression would hold events back, and "no-transform" turns it off.
+  "cache-control": "no-store, no-transform",
+  "x-accel-buffering": "no",
+};
+
+const encoder = new TextEncoder();
+const requestRule = rules.rule("a web Request", (value) => hasMethod((value as Request)?.headers, "get"));
+
+type Read = Promise<IteratorResult<LogEntry>>;
+
+/**
+ * Answers a browser's `EventSource` with a feed. An event's id is its entry's position, and its data is the
+ * value as JSON. A browser that reconnects, to any process, goes on from its `Last-Event-ID`.
+ *
+ * @throws Before any event: what the handler threw, POSITION_UNAVAILABLE, or INVALID_OPTION for a
+ * `Last-Event-ID` that is no position. A failure that may pass gives an empty 200, so that the browser tries again.
+ * @example
+ * app.get("/rooms/:id/events", (c) => sseResponse(c.req.raw, rooms.forKey(c.req.param("id")), { type: "watch" }));
+ */
+export function sseResponse<R extends Followable>(
+  request: Request,
+  ref: R,
+  message: FeedMessage<R>,
+  options?: SendOptions,
+): Promise<Response>;
+export async function sseResponse(
+  request: Request,
+  ref: Followable,
+  message: object,
+  options: SendOptions = {},
+): Promise<Response> {
+  checkOption("request of sseResponse()", request, requestRule);
+  checkOptions("sseResponse", options, SEND_OPTIONS);
+  const after = lastEventIdOf(request);
+  const follower = new Follower(ref as Feed, message, { ...options, after, signal: request.signal });
+  try {
+    await follower.open(OPEN_TIMEOUT_MS);
+    const first = follower.next();
+    await finishesWithin(REFUSAL_WAIT_MS, first);
+    const body = new ReadableStream(new EventStream(request, follower, first), { highWaterMark: 0 });
+    return new Response(body, { headers: HEADERS });
+  } catch (thrown) {
+    void follower.return();
+    if (!mayPass(thrown) && !request.signal.aborted && !isShuttingDown(ref)) throw thrown;
+    return new Response(greeting() + farewell(thrown), { headers: HEADERS });
+  }
+}
+
+function isShuttingDown(ref: Followable): boolean {
+  return (ref as Feed).caller?.shuttingDown?.aborted === true;
+}
+
+function lastEventIdOf({ headers }: Request): number | undefined {
+  const id = headers.get("last-event-id");
+  if (!id) return undefined;
+  if (/^\d{1,16}$/.test(id) && Number.isSafeInteger(Number(id))) return Number(id);
+  throw new RpcError("INVALID_OPTION", "Invalid Last-Event-ID: expected the position of an entry");
+}
+
+/** Sends the headers on their way. Its delay is partly random, so that browsers do not all come back at once. */
+function greeting(): string {
+  return `retry: ${Math.round(RECONNECT_MS * (1 + Math.random()))}\n\n`;
+}
+
+/** A comment, for whoever looks at the response. An error's message is not for every visitor to see. */
+function farewell(thrown: unknown): string {
+  return `: ${/^\w+$/.exec(codeOf(thrown))?.[0] ?? "failed"}\n\n`;
+}
+
+/** JSON has no raw line break, so no text in a value can end its event or start another field. */
+function eventOf({ position, value }: LogEntry): string {
+  return `id: ${position}\ndata: ${JSON.stringify(value, inJson) ?? "null"}\n\n`;
+}
+
+/** JSON.stringify would throw at a bigint, and write a Map or a Set as if it were empty. */
+function inJson(_key: string, value: unknown): unknown {
+  if (typeof value === "bigint") return String(value);
+  return value instanceof Map || value instanceof Set ? [...value] : value;
+}
+
+/** The source of a response's body. It takes an entry only when the client has room for one. */
+class EventStream {
+  /** A Request that nothing holds stops passing on its signal. */
+  readonly request: Request;
+  readonly #follower: Follower;
+  #first: Read | undefined;
+  #state: "unread" | "waiting" | "sent" | "closed" = "unread";
+
+  constructor(request: Request, follower: Follower, first: Read) {
+    this.request = request;
+    this.#follower = follower;
+    this.#first = first;
+  }
+
+  start(body: ReadableStreamDefaultController<Uint8Array>): void {
+    const timer = setInterval(() => this.#beat(body), HEARTBEAT_MS).unref();
+    this.#follower.whenOver(() => clearInterval(timer));
+  }
+
+  async pull(body: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
+    if (this.#state === "unread") return this.#send(body, greeting());
+    const read = this.#first ?? this.#follower.next();
+    this.#first = undefined;
+    this.#state = "waiting";
+    try {
+      const { done, value } = await read;
+      if (!done) return this.#send(body, eventOf(value));
+    } catch (thrown) {
+      // Failing the body would crash a server that pipes it. The application gets a lasting refusal at the reconnection.
+      this.#send(body, farewell(thrown));
+    }
+    if (!this.#isClosed) body.close();
+    this.cancel();
+  }
+
+  cancel(): void {
+    this.#state = "closed";
+    void this.#follower.return();
+  }
+
+  get #isClosed(): boolean {
+    return this.#state === "closed";
+  }
+
+  #send(body: ReadableStreamDefaultController<Uint8Array>, text: string): void {
+    if (this.#isClosed) return;
+    this.#state = "sent";
+    body.enqueue(encoder.encode(text));
+  }
+
+  #beat(body: ReadableStreamDefaultController<Uint8Array>): void {
+    // A framework drops a body without cancelling it, as it does for a HEAD request.
+    if (this.#state === "unread") void this.#follower.return();
+    else if (this.#state === "waiting" && body.desiredSize === 0) body.enqueue(encoder.encode(":\n\n"));
+  }
+}
