@@ -56,6 +56,17 @@ export default defineConfig({
       {
         test: {
           ...shared,
+          name: "cluster-etcd-3.5",
+          include: ["test/etcd/{store,cluster}.test.ts"],
+          env: { FLINTWIRE_ETCD_VERSION: "3.5" },
+          fileParallelism: false,
+          testTimeout: 240_000,
+          hookTimeout: 600_000,
+        },
+      },
+      {
+        test: {
+          ...shared,
           name: "spark",
           include: ["test/live/**/*.test.ts"],
           fileParallelism: false,

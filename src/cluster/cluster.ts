@@ -144,7 +144,9 @@ class JoinedCluster implements Cluster {
     });
     const store = this.#extension.reach(options.store);
     const binding = bindingOf(env, this.#extension.parts.network.socketId);
-    this.#place = { store, prefix, warn, view: new View(store, prefix, warn) };
+    const error = (text: string): void =>
+      this.#extension.parts.events.error(`Cluster ${quote(name)}: ${text}`);
+    this.#place = { store, prefix, warn, view: new View(store, prefix, warn, error) };
     this.#membership = new Membership(this.#place, { address: env.address, binding, leaseMs, shards });
   }
 

@@ -10,6 +10,15 @@ export interface StoreEntry {
 /** A key that was written, or, without a value, one that was deleted. */
 export type StoreChange = StoreEntry | { readonly key: string; readonly value?: undefined };
 
+/** A watch throws this, once, when the store has lost writes that it had shown, as a restored backup has. */
+export class RevisionWentBack extends Error {
+  constructor(from: bigint, to: bigint) {
+    super(
+      `The store's revision went back from ${from} to ${to}, so epochs will repeat and fencing is not safe`,
+    );
+  }
+}
+
 /**
  * Where a cluster keeps its members and owners. Every write is atomic, and all processes see one order of them.
  * A call that fails may still take effect later, and each is safe to repeat. None may hang for ever.

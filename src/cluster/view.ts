@@ -1,7 +1,7 @@
 import { messageOf, type RpcError } from "../common/errors.js";
 import { backoffMs, pause } from "../common/waiting.js";
 import { type ClusterMember, CONFIG, folders, KNOWN_FOLDER, readMember } from "./format.js";
-import type { ClusterStore, StoreChange, StoreEntry } from "./store.js";
+import { type ClusterStore, RevisionWentBack, type StoreChange, type StoreEntry } from "./store.js";
 
 /** An entry in one of the folders. One that is damaged names no member, and still takes up its key. */
 export type MemberRecord =
@@ -29,13 +29,15 @@ export class View {
   readonly #store: ClusterStore;
   readonly #prefix: string;
   readonly #warn: (text: string) => void;
+  readonly #reportError: (text: string) => void;
   readonly #folders = new Map<string, Map<string, MemberRecord>>();
   readonly #listeners = new Set<Listener>();
 
-  constructor(store: ClusterStore, prefix: string, warn: (text: string) => void) {
+  constructor(store: ClusterStore, prefix: string, warn: (text: string) => void, reportError = warn) {
     this.#store = store;
     this.#prefix = prefix;
     this.#warn = warn;
+    this.#reportError = reportError;
   }
 
   get folderNames(): string[] {
@@ -88,7 +90,8 @@ export class View {
           opened();
         }
       } catch (error) {
-        if (!isOpen) return failed(error);
+        if (error instanceof RevisionWentBack) this.#reportError(error.message);
+        else if (!isOpen) return failed(error);
         const isNews = !isListing && !signal.aborted;
         if (isNews) this.#warn(`The watch of the store broke, and the last list stands: ${messageOf(error)}`);
       }

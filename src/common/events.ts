@@ -148,6 +148,14 @@ export class Events {
     this.#publish("flintwire:retry", event);
   }
 
+  /** For a fault that puts data at risk, so Node prints it if there is no logger. */
+  error(text: string): void {
+    this.#publish("flintwire:warning", { text });
+    this.#log("error", {}, text);
+    const { logger, emitWarnings = true } = this.#listeners;
+    if (!logger && emitWarnings) process.emitWarning(printable(text), "FlintwireWarning");
+  }
+
   warning(text: string): void {
     this.#publish("flintwire:warning", { text });
     this.#log("warn", {}, text);

@@ -1,7 +1,7 @@
 import type { Resolver } from "node:dns/promises";
 import { onAbort } from "../common/abort-watch.js";
 import { canonicalHost, parseAddress, type RpcAddress } from "../common/address.js";
-import { messageOf, RpcError } from "../common/errors.js";
+import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
 import { pause } from "../common/waiting.js";
@@ -14,6 +14,7 @@ const LONGEST_TTL_MS = 30_000;
 const RESOLVER_OPTIONS = { timeout: 1000, tries: 2 };
 /** The server has answered that there is no such name, or no record of that type. */
 const NO_RECORDS = ["ENOTFOUND", "ENODATA"];
+const NO_ANSWER = ["ETIMEOUT", "ECONNREFUSED", "ECANCELLED"];
 
 export interface DnsOptions {
   /** The DNS servers to ask, each as `ip` or `ip:port`. Default: the system's. */
@@ -30,8 +31,13 @@ interface Found {
   readonly ttlMs: number;
 }
 
-/** Gives nothing if the name has no records. */
-type LookUp = (resolver: Resolver, fullName: string) => Promise<Found[]>;
+interface Query {
+  readonly resolver: Resolver;
+  /** Gives nothing for a question that fails, so that the answers to the others are still used. */
+  records<T>(question: Promise<T[]>): Promise<T[]>;
+}
+
+type LookUp = (query: Query, fullName: string) => Promise<Found[]>;
 
 const isName = (name: unknown): boolean =>
   typeof name === "string" && !name.includes(":") && canonicalHost(name) !== undefined;
@@ -63,7 +69,7 @@ export function dnsMembers(name: string, port: number, options: DnsOptions = {})
   checkOption("port for dnsMembers", port, rules.integer(1, 65_535));
   checkOptions("dnsMembers", options, OPTIONS);
   const { family } = options;
-  return sourceOf(name, name, options, (resolver, fullName) => addressesOf(resolver, fullName, port, family));
+  return sourceOf(name, name, options, (query, fullName) => addressesOf(query, fullName, port, family));
 }
 
 /**
@@ -77,33 +83,28 @@ export function srvMembers(name: string, options: DnsOptions = {}): MemberSource
   checkOption("name for srvMembers", name, nameRule);
   checkOptions("srvMembers", options, OPTIONS);
   const { family } = options;
-  return sourceOf(name, name.replace(/^_[^.]*\._[^.]*\./, ""), options, async (resolver, fullName) => {
-    const records = await resolver.resolveSrv(fullName).catch(noneIfAbsent);
+  return sourceOf(name, name.replace(/^_[^.]*\._[^.]*\./, ""), options, async (query, fullName) => {
+    const records = await query.records(query.resolver.resolveSrv(fullName));
     const lowest = Math.min(...records.map(({ priority }) => priority));
     // An empty target says that the service is not offered.
     const targets = records.filter((record) => record.priority === lowest && record.name !== "");
-    const found = await Promise.all(
-      targets.map((each) => addressesOf(resolver, each.name, each.port, family)),
-    );
+    const found = await Promise.all(targets.map((each) => addressesOf(query, each.name, each.port, family)));
     return found.flat();
   });
 }
 
-/** One family's addresses are enough: some servers fail every AAAA question. */
-async function addressesOf(resolver: Resolver, name: string, port: number, family?: 4 | 6): Promise<Found[]> {
-  const answers = await Promise.allSettled([
-    family === 6 ? [] : resolver.resolve4(name, { ttl: true }).catch(noneIfAbsent),
-    family === 4 ? [] : resolver.resolve6(name, { ttl: true }).catch(noneIfAbsent),
+async function addressesOf(
+  { resolver, records }: Query,
+  name: string,
+  port: number,
+  family?: 4 | 6,
+): Promise<Found[]> {
+  const answers = await Promise.all([
+    family === 6 ? [] : records(resolver.resolve4(name, { ttl: true })),
+    family === 4 ? [] : records(resolver.resolve6(name, { ttl: true })),
   ]);
-  const records = answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : []));
-  const failure = answers.find((answer) => answer.status === "rejected");
-  if (failure && records.length === 0) throw failure.reason;
-  return records.map(({ address, ttl }) => ({ host: address, port, ttlMs: ttl * 1000 }));
-}
-
-function noneIfAbsent(error: NodeJS.ErrnoException): never[] {
-  if (NO_RECORDS.includes(error.code as string)) return [];
-  throw error;
+  // Node gives a TTL with only the first 256 records of an answer.
+  return answers.flat().map(({ address, ttl = Infinity }) => ({ host: address, port, ttlMs: ttl * 1000 }));
 }
 
 function sourceOf(
@@ -120,20 +121,35 @@ function sourceOf(
     // A new one each time, so that no cache of its own stands between us and a change.
     const resolver = new (process.getBuiltinModule("node:dns/promises").Resolver)(RESOLVER_OPTIONS);
     if (given.servers) resolver.setServers(given.servers);
-    const failed = (problem: string, cause?: unknown): RpcError =>
-      new RpcError("CONNECT_FAILED", `Cannot look up ${quote(name)} in DNS: ${problem}`, { cause });
+    let cause: NodeJS.ErrnoException | undefined;
+    /** Whether a server has answered about the last name, if only to say that it has nothing. */
+    let isAnswered = true;
+    const records: Query["records"] = (question) =>
+      question.then(
+        (answer) => {
+          isAnswered = true;
+          return answer;
+        },
+        (error: NodeJS.ErrnoException) => {
+          if (!NO_RECORDS.includes(error.code as string)) cause ??= error;
+          if (!NO_ANSWER.includes(error.code as string)) isAnswered = true;
+          return [];
+        },
+      );
     const stopListening = onAbort(signal, () => resolver.cancel());
     try {
+      // As in glibc, the search goes on after a failure, but not after silence: a later domain may be another service's.
       for (const fullName of fullNames(name, searchList)) {
-        const found = signal.aborted ? [] : await lookUp(resolver, fullName);
+        if (signal.aborted || !isAnswered) break;
+        isAnswered = false;
+        const found = await lookUp({ resolver, records }, fullName);
         if (found.length > 0) return found;
       }
-    } catch (cause) {
-      throw failed(messageOf(cause), cause);
     } finally {
       stopListening();
     }
-    throw failed("it has no addresses (NXDOMAIN, or an empty answer)");
+    const problem = cause?.message ?? "it has no addresses (NXDOMAIN, or an empty answer)";
+    throw new RpcError("CONNECT_FAILED", `Cannot look up ${quote(name)} in DNS: ${problem}`, { cause });
   }
 
   return { [Symbol.asyncIterator]: () => new Lookups(find, servername) };

@@ -40,8 +40,8 @@ async function freePort() {
   return port;
 }
 
-/** A CoreDNS on loopback that serves the zone "test", and forwards nothing. `records` are lines of a zone file. */
-export async function startDns(program, records, ttlSeconds = 1) {
+/** A CoreDNS on loopback that serves the zone "test", and forwards nothing. `records` are lines of a zone file, and `plugins` of a Corefile. */
+export async function startDns(program, records, ttlSeconds = 1, plugins = "") {
   const folder = mkdtempSync(join(tmpdir(), "flintwire-dns-"));
   const port = await freePort();
   const servers = [`127.0.0.1:${port}`];
@@ -75,7 +75,7 @@ export async function startDns(program, records, ttlSeconds = 1) {
 
   writeFileSync(
     join(folder, "Corefile"),
-    `test:${port} {\n bind 127.0.0.1\n file zone {\n  reload 100ms\n }\n}\n`,
+    `test:${port} {\n bind 127.0.0.1\n ${plugins}\n file zone {\n  reload 100ms\n }\n}\n`,
   );
   write(records);
   onTestFinished(() => stop().then(() => rmSync(folder, { recursive: true })));

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { inspect } from "node:util";
 import { etcdStore } from "flintwire/cluster";
@@ -7,7 +9,7 @@ import { flintwire, scratchFolder } from "../cli/run.js";
 import { storeSuite, watching } from "../cluster/store-suite.js";
 import { labelled, testCluster } from "../cluster/support.js";
 import { createAuthority } from "../support/certificates.js";
-import { failureOf } from "../support/envs.js";
+import { failureOf, recorder } from "../support/envs.js";
 import { startEtcd } from "./support/etcd.js";
 import { Link } from "./support/link.js";
 
@@ -100,7 +102,6 @@ test("a user signs in, again after a restart, and needs only its cluster's prefi
   const [etcd] = members;
   const storeFor = (password) => etcdStore({ endpoints, username: "shop", password });
   const { name, prefix, host, entries, store } = testCluster({ store: storeFor("hunter2"), shards: 4 });
-  await expect(host(labelled("a"))).rejects.toThrow(/refused: .*authentication is not enabled/);
 
   for (const user of ["root", "shop"]) {
     await etcd.post("auth/user/add", { name: user, password: "hunter2" });
@@ -174,4 +175,37 @@ test("TLS checks etcd's certificate, and presents the client's", async () => {
   expect((await flintwire(["cluster", "members", name, "--etcd", endpoints[0], ...files])).stdout).toContain(
     "it: 4",
   );
+});
+
+/** A server that gives every request one of the gateway's errors. No test can make a real member give these at will. */
+async function refusingWith(code, message) {
+  const requests = recorder();
+  const server = createServer((request, response) => {
+    requests.push(request.url);
+    response.writeHead(400).end(JSON.stringify({ error: message, code, message }));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  return { url: `http://127.0.0.1:${server.address().port}`, requests };
+}
+
+test.each([
+  ["lags", 8, "etcdserver: too many requests"],
+  ["is a learner", 9, "etcdserver: rpc not supported for learner"],
+])("a member that %s is left for the next", async (_, code, message) => {
+  const { endpoints } = await etcdForTest();
+  const { url, requests } = await refusingWith(code, message);
+  // A store starts at a random endpoint.
+  while (requests.items.length === 0) {
+    expect((await etcdStore({ endpoints: [url, ...endpoints] }).create("/k", "v")).value).toBe("v");
+  }
+});
+
+test("an etcd that is full refuses a write, and does not count as unreachable", async () => {
+  const { endpoints, members } = await etcdForTest();
+  await members[0].post("maintenance/alarm", { action: "ACTIVATE", alarm: "NOSPACE" });
+  expect(await failureOf(etcdStore({ endpoints }).create("/k", "v"))).toMatchObject({
+    code: "REQUEST_FAILED",
+    message: expect.stringContaining("database space exceeded"),
+  });
 });

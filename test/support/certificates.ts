@@ -9,8 +9,12 @@ export interface Credentials {
 
 export interface Authority {
   readonly ca: string;
-  /** A certificate for both serving and dialling, in PEM. `hosts` are names or IPv4 addresses. */
-  issue(commonName: string, hosts?: readonly string[]): Promise<Credentials>;
+  /** A certificate in PEM, by default for both serving and dialling. `hosts` are names or IPv4 addresses. */
+  issue(
+    commonName: string | undefined,
+    hosts?: readonly string[],
+    clientAuth?: boolean,
+  ): Promise<Credentials>;
 }
 
 const common = { keyType: "ec", algorithm: "sha256", notBeforeDate: new Date(Date.now() - 60_000) } as const;
@@ -25,16 +29,19 @@ export async function createAuthority(name = "Test authority"): Promise<Authorit
   });
   return {
     ca: root.cert,
-    async issue(commonName, hosts = ["localhost", "127.0.0.1"]) {
+    async issue(commonName, hosts = ["localhost", "127.0.0.1"], clientAuth = true) {
       const altNames = hosts.map((host) =>
         /^[\d.]+$/.test(host) ? ({ type: 7, ip: host } as const) : ({ type: 2, value: host } as const),
       );
-      const leaf = await generate([{ name: "commonName", value: commonName }], {
+      const subject = commonName
+        ? { name: "commonName", value: commonName }
+        : { name: "organizationName", value: name };
+      const leaf = await generate([subject], {
         ...common,
         ca: { key: root.private, cert: root.cert },
         extensions: [
           { name: "basicConstraints", cA: false },
-          { name: "extKeyUsage", serverAuth: true, clientAuth: true },
+          { name: "extKeyUsage", serverAuth: true, clientAuth },
           { name: "subjectAltName", altNames },
         ],
       });

@@ -13,7 +13,7 @@ export class EtcdClient {
   #current: number;
   /** Fires when the current endpoint is given up. A watch cannot tell by itself that its member has frozen. */
   #givenUp = new AbortController();
-  #token: Promise<string> | undefined;
+  #token: Promise<string | undefined> | undefined;
 
   constructor(options: EtcdOptions) {
     const { endpoints, username, password } = options;
@@ -72,18 +72,20 @@ export class EtcdClient {
       return await endpoint.call({ path, body, token });
     } catch (error) {
       if (!(error instanceof RpcError && error.code === "AUTH_FAILED")) throw error;
-      // A token expires, and is lost when etcd restarts.
+      // A token expires, is lost when etcd restarts, and is first needed when authentication is turned on.
       if (this.#token === signIn) this.#token = undefined;
       return endpoint.call({ path, body, token: await this.#signIn(endpoint) });
     }
   }
 
-  #signIn(endpoint: EtcdEndpoint): Promise<string> {
+  /** Gives no token while authentication is off. */
+  #signIn(endpoint: EtcdEndpoint): Promise<string | undefined> {
     this.#token ??= endpoint
       .call<Answer & { token: string }>({ path: "auth/authenticate", body: { ...this.#user } })
       .then(
         ({ token }) => token,
-        (error: unknown) => {
+        (error: Error) => {
+          if (error.message.endsWith("authentication is not enabled")) return undefined;
           this.#token = undefined;
           throw error;
         },

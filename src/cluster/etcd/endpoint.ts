@@ -1,4 +1,5 @@
 import type * as http from "node:http";
+import type { TLSSocket } from "node:tls";
 import { onAbort } from "../../common/abort-watch.js";
 import { ifPossible, messageOf, RpcError, type RpcErrorCode } from "../../common/errors.js";
 import { printable, quote } from "../../common/text.js";
@@ -21,10 +22,22 @@ export interface Request {
 const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
 const NEWLINE = 0x0a;
 const QUIET_WATCH_PROBE_MS = 5000;
-/** gRPC's statuses for a request that etcd understood and turned down. With any other, the member is unwell. */
-const VERDICTS = new Set([3, 5, 6, 7, 8, 9, 11, 16]);
+/** gRPC's statuses with which every member would refuse. A member that lags gives 8, and a learner may give 9. */
+const VERDICTS = new Set([3, 5, 6, 7, 11, 16]);
+/** Refusals that have another status, or none, and are the same on every member too. */
+const OTHER_VERDICTS = /^auth: |authentication is not enabled|database space exceeded/;
 const ABOUT_AUTH = /auth|user name|permission denied/i;
 const ABOUT_TLS = /CERT|TLS|SSL|EPROTO|UNABLE_TO_/;
+const CLIENT_AUTH_OID = "1.3.6.1.5.5.7.3.2";
+
+/** The likely causes of failures in which etcd's own words do not help. */
+const CAUSES = {
+  commonName:
+    "With authentication on, etcd's gateway takes only a client certificate that has no Common Name",
+  clientAuth: "Its certificate lacks the clientAuth usage, which the gateway needs to dial its own server",
+  gatewayOff: "If this is etcd, turn on enable-grpc-gateway, which is off when 3.4 runs with --config-file",
+  grpcPort: "If etcd has --listen-client-http-urls, give those URLs, since the others serve only gRPC",
+};
 
 /** One member of an etcd cluster, through its JSON gateway. */
 export class EtcdEndpoint {
@@ -39,7 +52,9 @@ export class EtcdEndpoint {
     this.#client = this.#origin.startsWith("https:")
       ? process.getBuiltinModule("node:https")
       : process.getBuiltinModule("node:http");
-    this.#agent = new this.#client.Agent({ ...tls, keepAlive: true });
+    // A TLS session that is resumed does not show the server's certificate, which `#read` may need.
+    const options = { ...tls, keepAlive: true, maxCachedSessions: 0 };
+    this.#agent = new this.#client.Agent(options);
     this.#timeoutMs = timeoutMs;
   }
 
@@ -61,10 +76,11 @@ export class EtcdEndpoint {
     try {
       signal?.throwIfAborted();
       const response = await this.#post(request, stop.signal);
-      if (signal) response.socket.setKeepAlive(true, QUIET_WATCH_PROBE_MS).unref();
+      const { statusCode, socket } = response;
+      if (signal) socket.setKeepAlive(true, QUIET_WATCH_PROBE_MS).unref();
       for await (const line of linesOf(response)) {
         if (signal) cancelTimeout();
-        yield this.#read(line, response.statusCode) as A;
+        yield this.#read(line, statusCode, socket as TLSSocket) as A;
       }
     } catch (cause) {
       if (!signal?.aborted) throw this.#explain(stop.signal.reason ?? cause);
@@ -99,21 +115,24 @@ export class EtcdEndpoint {
   }
 
   /** A streaming method wraps each answer in `result`, and its error in `error`. */
-  #read(line: string, status: number | undefined): Answer {
+  #read(line: string, status: number | undefined, socket: Partial<TLSSocket>): Answer {
     const json = ifPossible(() => JSON.parse(line));
     const answer = json?.result ?? json;
     if (status === 200 && answer?.header) return answer;
     const failure = typeof json?.error === "object" ? json.error : json;
     const grpcStatus: unknown = failure?.grpc_code ?? failure?.code;
     if (typeof grpcStatus !== "number" || typeof failure.message !== "string") {
+      if (line.startsWith("CommonName of client"))
+        throw this.#error("AUTH_FAILED", `refused the certificate. ${CAUSES.commonName}`);
       const problem = `is not etcd's v3 gateway: it answered HTTP ${status} with ${quote(line.trim())}`;
-      throw this.#error("PROTOCOL_ERROR", problem);
+      throw this.#error("PROTOCOL_ERROR", status === 404 ? `${problem}. ${CAUSES.gatewayOff}` : problem);
     }
     const text = printable(failure.message);
-    // etcd 3.4 gives some of its own "auth:" errors no status, such as that of a JWT from before a change of users.
-    const isVerdict = VERDICTS.has(grpcStatus) || text.startsWith("auth: ");
-    if (!isVerdict) throw this.#error("CONNECT_FAILED", `is unavailable: ${text}`);
-    throw this.#error(ABOUT_AUTH.test(text) ? "AUTH_FAILED" : "REQUEST_FAILED", `refused: ${text}`);
+    if (VERDICTS.has(grpcStatus) || OTHER_VERDICTS.test(text))
+      throw this.#error(ABOUT_AUTH.test(text) ? "AUTH_FAILED" : "REQUEST_FAILED", `refused: ${text}`);
+    const usages = text.startsWith("etcdserver: ") ? undefined : socket.getPeerCertificate?.()?.ext_key_usage;
+    const cause = usages && !usages.includes(CLIENT_AUTH_OID) ? `. ${CAUSES.clientAuth}` : "";
+    throw this.#error("CONNECT_FAILED", `is unavailable: ${text}${cause}`);
   }
 
   #explain(cause: unknown): RpcError {
@@ -123,7 +142,8 @@ export class EtcdEndpoint {
     // Node quotes a value of the wrong type, and that may be a key or its passphrase.
     if (/^ERR_(OSSL|INVALID_ARG)/.test(code))
       return new RpcError("INVALID_OPTION", `Invalid option tls: ${text.split(" Received")[0]}`);
-    if (code.startsWith("HPE_")) return this.#error("PROTOCOL_ERROR", `does not speak HTTP: ${text}`);
+    if (code.startsWith("HPE_"))
+      return this.#error("PROTOCOL_ERROR", `does not speak HTTP: ${text}. ${CAUSES.grpcPort}`);
     if (ABOUT_TLS.test(code)) return this.#error("TLS_FAILED", `failed the TLS handshake: ${text}`);
     return this.#error("CONNECT_FAILED", `cannot be reached: ${text}`);
   }

@@ -1,6 +1,6 @@
 import { RpcError } from "../../common/errors.js";
 import { printable } from "../../common/text.js";
-import type { ClusterStore, StoreChange, StoreEntry } from "../store.js";
+import { type ClusterStore, RevisionWentBack, type StoreChange, type StoreEntry } from "../store.js";
 import { EtcdClient } from "./client.js";
 import type { Answer } from "./endpoint.js";
 import { checkEtcdOptions, type EtcdOptions } from "./options.js";
@@ -44,6 +44,8 @@ export function etcdStore(options: EtcdOptions): ClusterStore {
 
 class EtcdStore implements ClusterStore {
   readonly #client: EtcdClient;
+  /** The highest revision that a watch has shown. */
+  #revision = 0n;
 
   constructor(client: EtcdClient) {
     this.#client = client;
@@ -86,15 +88,22 @@ class EtcdStore implements ClusterStore {
 
   async *watch(prefix: string, signal: AbortSignal): AsyncGenerator<readonly StoreChange[]> {
     const range = { key: toBase64(prefix), range_end: endOf(prefix) };
+    const shown = this.#revision;
     const { entries, revision } = await this.#list(range);
+    // A listing is linearizable, so not even a member that lags gives an older revision.
+    const wentBack = revision < shown && shown === this.#revision;
+    if (wentBack || revision > this.#revision) this.#revision = revision;
+    if (wentBack) throw new RevisionWentBack(shown, revision);
     yield entries;
-    const body = { create_request: { ...range, start_revision: String(BigInt(revision) + 1n) } };
+    const body = { create_request: { ...range, start_revision: String(revision + 1n) } };
     for await (const answer of this.#client.stream<WatchAnswer>("watch", body, signal)) {
       if (answer.canceled) {
         const reason = answer.cancel_reason ?? "its history was compacted";
         throw new RpcError("REQUEST_FAILED", `etcd cancelled the watch: ${printable(reason)}`);
       }
       if (!answer.events) continue;
+      const latest = BigInt(answer.header.revision ?? 0);
+      if (latest > this.#revision) this.#revision = latest;
       yield answer.events.map(({ type, kv }) =>
         type === "DELETE" ? { key: fromBase64(kv.key) } : entryOf(kv),
       );
@@ -102,7 +111,7 @@ class EtcdStore implements ClusterStore {
   }
 
   /** Every page is read at the revision of the first. */
-  async #list(range: { readonly key: string }): Promise<{ entries: StoreEntry[]; revision: string }> {
+  async #list(range: { readonly key: string }): Promise<{ entries: StoreEntry[]; revision: bigint }> {
     const entries: StoreEntry[] = [];
     let { key } = range;
     let revision: string | undefined;
@@ -112,7 +121,7 @@ class EtcdStore implements ClusterStore {
       const last = kvs.at(-1);
       revision ??= header.revision ?? "0";
       entries.push(...kvs.map(entryOf));
-      if (!more || !last) return { entries, revision };
+      if (!more || !last) return { entries, revision: BigInt(revision) };
       key = Buffer.concat([Buffer.from(last.key, "base64"), Buffer.of(0)]).toString("base64");
     }
   }

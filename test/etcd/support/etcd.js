@@ -1,44 +1,14 @@
-import { execFile, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
-import { homedir, tmpdir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
+import { findEtcd } from "./install.js";
 
-const VERSION = "3.4.16";
-const CACHE = resolve(process.env.FLINTWIRE_CACHE || join(homedir(), ".cache", "flintwire"));
+const VERSION = process.env.FLINTWIRE_ETCD_VERSION ?? "3.4";
 const START_TIMEOUT_MS = 60_000;
-
-/** The program that FLINTWIRE_ETCD names, else the cached one, installed if need be. */
-async function findEtcd() {
-  if (process.env.FLINTWIRE_ETCD) return process.env.FLINTWIRE_ETCD;
-  const program = join(CACHE, `etcd-${VERSION}`, "bin", "etcd");
-  if (existsSync(program)) return program;
-  mkdirSync(dirname(program), { recursive: true });
-  // Installed elsewhere and then renamed, so that an interrupted install is never taken for a whole one.
-  const scratch = mkdtempSync(join(CACHE, "etcd-installing-"));
-  const target = join(scratch, "env");
-  try {
-    await promisify(execFile)("micromamba", [
-      "create",
-      "-y",
-      "-p",
-      target,
-      "-c",
-      "conda-forge",
-      `etcd=${VERSION}`,
-    ]);
-    renameSync(join(target, "bin", "etcd"), program);
-    return program;
-  } catch (cause) {
-    const advice = "Install micromamba, or set FLINTWIRE_ETCD to an etcd of 3.4 or later.";
-    throw new Error(`etcd is not at ${program}, and could not be installed. ${advice}`, { cause });
-  } finally {
-    rmSync(scratch, { recursive: true, force: true });
-  }
-}
 
 /** Ports that are free now. They lie below those that the system hands out, so they stay free over a restart. */
 export async function freePorts(count) {
@@ -59,14 +29,18 @@ class Member {
   #child;
   #log = "";
 
-  constructor(program, flags, port, url) {
-    Object.assign(this, { program, flags, port, url });
+  /** With `configFile`, the flags are written to that file, and not given as arguments. */
+  constructor(program, flags, port, url, configFile) {
+    Object.assign(this, { program, flags, port, url, configFile });
   }
 
   /** Resolves when it serves clients, which takes a quorum. */
   async start() {
     this.#log = "";
-    const child = spawn(this.program, this.flags, { stdio: ["ignore", "ignore", "pipe"] });
+    if (this.configFile) writeFileSync(this.configFile, JSON.stringify(this.flags));
+    const flags = this.configFile ? { "config-file": this.configFile } : this.flags;
+    const args = Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
+    const child = spawn(this.program, args, { stdio: ["ignore", "ignore", "pipe"] });
     const kill = () => child.kill("SIGKILL");
     this.#child = child;
     process.prependOnceListener("exit", kill);
@@ -90,6 +64,12 @@ class Member {
     if (this.#child?.kill("SIGKILL")) await once(this.#child, "exit");
   }
 
+  /** Kills it, and deletes all that it has stored. */
+  async wipe() {
+    await this.kill();
+    rmSync(this.flags["data-dir"], { recursive: true });
+  }
+
   /** A call to the gateway, for what a store does not do. */
   async post(path, body = {}, headers = {}) {
     const request = {
@@ -106,8 +86,8 @@ class Member {
 }
 
 /** Starts an etcd cluster on loopback. With `tls`, which has `key`, `cert` and `ca`, clients need a certificate. */
-export async function startEtcd({ size = 1, tls, flags: moreFlags } = {}) {
-  const program = await findEtcd();
+export async function startEtcd({ version = VERSION, size = 1, tls, flags: moreFlags, hasConfigFile } = {}) {
+  const program = findEtcd(version);
   const folder = mkdtempSync(join(tmpdir(), "flintwire-etcd-"));
   const ports = await freePorts(2 * size);
   const peerUrls = ports.slice(size).map((port) => `http://127.0.0.1:${port}`);
@@ -117,7 +97,7 @@ export async function startEtcd({ size = 1, tls, flags: moreFlags } = {}) {
   };
   const members = peerUrls.map((peerUrl, i) => {
     const url = `${tls ? "https" : "http"}://127.0.0.1:${ports[i]}`;
-    const flags = Object.entries({
+    const flags = {
       name: `m${i}`,
       "data-dir": join(folder, `m${i}`),
       "listen-client-urls": url,
@@ -129,8 +109,8 @@ export async function startEtcd({ size = 1, tls, flags: moreFlags } = {}) {
       ...(tls && { "cert-file": fileOf("cert"), "key-file": fileOf("key"), "trusted-ca-file": fileOf("ca") }),
       ...(tls && { "client-cert-auth": true }),
       ...moreFlags,
-    }).map(([name, value]) => `--${name}=${value}`);
-    return new Member(program, flags, ports[i], url);
+    };
+    return new Member(program, flags, ports[i], url, hasConfigFile && join(folder, `m${i}.yaml`));
   });
   const removeFolder = () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
   process.once("exit", removeFolder);
