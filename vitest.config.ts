@@ -18,7 +18,7 @@ export default defineConfig({
           // Much of a test's time is spent waiting, so this pays even on two cores.
           maxWorkers: Math.max(4, availableParallelism()),
           include: ["test/**/*.test.ts"],
-          exclude: ["test/dns/**", "test/etcd/**", "test/live/**", "test/released/**"],
+          exclude: ["test/dns/**", "test/etcd/**", "test/live/**", "test/postgres/**", "test/released/**"],
           // This only ends a test that hangs. The heaviest take a minute on a slow, shared core.
           testTimeout: 180_000,
           hookTimeout: 180_000,
@@ -61,6 +61,17 @@ export default defineConfig({
           env: { FLINTWIRE_ETCD_VERSION: "3.5" },
           fileParallelism: false,
           testTimeout: 240_000,
+          hookTimeout: 600_000,
+        },
+      },
+      {
+        test: {
+          ...shared,
+          name: "postgres",
+          include: ["test/postgres/**/*.test.ts"],
+          globalSetup: "test/postgres/support/setup.js",
+          fileParallelism: false,
+          testTimeout: 120_000,
           hookTimeout: 600_000,
         },
       },

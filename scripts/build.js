@@ -3,7 +3,7 @@ import { execSync } from "node:child_process";
 import { chmodSync, rmSync } from "node:fs";
 import { build } from "rolldown";
 
-const ENTRIES = ["index", "transport", "java", "spark", "otel", "cluster", "testing"];
+const ENTRIES = ["index", "transport", "java", "spark", "otel", "cluster", "postgres", "sqlite", "testing"];
 /** These, with all that they import, are what "flintwire" loads at once. They go in one file. */
 const CORE = /src.(env.(rpc-env|endpoint|validated)|calls.methods|groups.dns[a-z-]*|java.schema)\.ts$/;
 
@@ -57,6 +57,7 @@ await bundle(inputs(ENTRIES), {
   entryFileNames: "[name].cjs",
   chunkFileNames: "[name]-[hash].cjs",
   sourcemap: false,
+  dynamicImportInCjs: false,
 });
 // The command has its own copy. As one CommonJS file it spares Node's ES module loader, and resolves so few
 // paths that the optimising compiler, 4 MiB of it, is never paged in.

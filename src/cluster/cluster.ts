@@ -30,7 +30,7 @@ export interface ClusterOptions {
   readonly name: string;
   /** Where members and owners are recorded. A `memoryStore()` joins only the envs that are given that very object. */
   readonly store: ClusterStore;
-  /** How long the keys of a process that has died go unanswered. Default: 15,000. */
+  /** How long the keys of a process that has died go unanswered. Default: 5,000 on SQL, else 15,000. */
   readonly leaseMs?: number | undefined;
   /** Into how many parts the keys are divided, for the life of the cluster. Up to 16,384. Default: 256. */
   readonly shards?: number | undefined;
@@ -129,7 +129,7 @@ class JoinedCluster implements Cluster {
   #leaving: Promise<void> | undefined;
 
   constructor(env: RpcEnv, options: ClusterOptions) {
-    const { name, leaseMs = 15_000, shards = 256 } = options;
+    const { name, leaseMs = options.store.leaseMs ?? 15_000, shards = 256 } = options;
     const prefix = prefixOf(name);
     const warn = (text: string): void => this.#extension.warn(`Cluster ${quote(name)}: ${text}`);
     this.name = name;

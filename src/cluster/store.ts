@@ -26,11 +26,13 @@ export class RevisionWentBack extends Error {
 export interface ClusterStore {
   /** @internal Where durable endpoints keep their state. A store without it refuses them. */
   readonly state?: StateStore | undefined;
+  /** The default of `joinCluster`'s option `leaseMs` with this store. Default: 15,000. */
+  readonly leaseMs?: number | undefined;
   /** A new lease. Unless it is revoked, it lasts at least `ttlMs` from this call and from each call that renews it. */
   grantLease(ttlMs: number): Promise<string>;
   /** False if the lease has ended. */
   renewLease(lease: string): Promise<boolean>;
-  /** Ends the lease, if it has not ended. The end of a lease deletes its keys. */
+  /** Ends the lease, if it has not ended. The end of a lease deletes its keys, in their order. */
   revokeLease(lease: string): Promise<void>;
   /** Creates the key unless it exists, and gives whichever entry it then has. It fails if the lease has ended. */
   create(key: string, value: string, lease?: string): Promise<StoreEntry>;

@@ -80,6 +80,20 @@ export function storeSuite(getStore, shortestLeaseMs) {
     expect((await watching(store, prefix)).listing).toEqual([kept]);
   });
 
+  test("a watch gives deletions in their order, and those of a lease in the order of their keys", async () => {
+    const { store, prefix } = fresh();
+    const lease = await store.grantLease(60_000);
+    const entries = [];
+    for (const key of ["shards/9", "z", "shards/10", "members/m", "Z", "a"]) {
+      entries.push(await store.create(prefix + key, "v", lease));
+    }
+    const { changes } = await watching(store, prefix);
+    for (const { key, revision } of [entries[1], entries[5]]) await store.delete(key, revision);
+    await store.revokeLease(lease);
+    const keys = (await changes.reach(6)).map(({ key }) => key.slice(prefix.length));
+    expect(keys).toEqual(["z", "a", "Z", "members/m", "shards/10", "shards/9"]);
+  });
+
   test("a lease expires, and no sooner than its time after the last renewal was sent", async () => {
     const { store, prefix } = fresh();
     const { changes } = await watching(store, prefix);

@@ -10,6 +10,7 @@ const LAYERS = [
   ["spark.ts", "cluster.ts", "otel.ts", "java.ts", "transport.ts", "testing.ts", "thread-main.ts"],
   ["postgres.ts", "sqlite.ts"],
   ["postgres", "sqlite", "testing"],
+  ["sql"],
   ["spark", "cluster", "otel"],
   ["durable"],
   ["index.ts"],

@@ -1,0 +1,29 @@
+import { randomBytes } from "node:crypto";
+import { postgresStore } from "flintwire/postgres";
+import pg from "pg";
+import { inject, onTestFinished } from "vitest";
+import { query } from "./postgres.js";
+
+export const urls = inject("urls");
+export const newName = () => `t_${randomBytes(6).toString("hex")}`;
+
+/** A schema for one test. Each `store` has connections of its own to it, as a process would. */
+export function tempSchema(url = urls.Postgres) {
+  const schema = newName();
+  const options = { connectionString: url, schema, idleTimeoutMillis: 1000 };
+  const inSchema = (text) => text.replaceAll("SCHEMA.", `${schema}.`);
+  return {
+    schema,
+    options,
+    store: (more = {}) => postgresStore({ ...options, ...more }),
+    sql: (text, values?) => query(url, inSchema(text), values),
+    /** Runs `text` in a transaction, which holds its locks until the function that this gives is called. */
+    async hold(text) {
+      const client = new pg.Client(url).on("error", () => {});
+      onTestFinished(() => client.end());
+      await client.connect();
+      await client.query(`BEGIN; ${inSchema(text)}`);
+      return () => client.query("COMMIT");
+    },
+  };
+}
