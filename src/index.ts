@@ -22,7 +22,7 @@ export type {
   SendOptions,
 } from "./common/ref.js";
 export { type ValueType, type ValueTypes, valueType } from "./common/value-type.js";
-export type { Fence } from "./dispatch/family-member.js";
+export type { Fence } from "./dispatch/family-setup.js";
 export { detached } from "./dispatch/outcomes.js";
 export {
   type Context,

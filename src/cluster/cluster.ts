@@ -2,15 +2,9 @@ import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, hasMethod, LONGEST_TIMER_MS, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
 import { finishesWithin } from "../common/waiting.js";
-import {
-  type ClusterStats,
-  type Extension,
-  type FamilyOptions,
-  type GroupRef,
-  isRef,
-  type Ref,
-  RpcEnv,
-} from "../index.js";
+import { UserEndpoint } from "../dispatch/user-endpoint.js";
+import type { HostedFamilyOptions } from "../env/extension.js";
+import { type ClusterStats, type Extension, type GroupRef, isRef, type Ref, RpcEnv } from "../index.js";
 import { announced } from "./announced.js";
 import { type ClusterMember, folders, MAX_SHARDS, nameRule, prefixOf } from "./format.js";
 import type { Grant, Ownership } from "./grant.js";
@@ -41,6 +35,8 @@ export interface KeyedEndpointOptions {
   readonly idleMs?: number | undefined;
   /** In this process. Past it, one that is idle stops to make room. Default: 100,000. */
   readonly maxEndpoints?: number | undefined;
+  /** How long `create`, `onStart` and each step of a stop may take before the endpoint is abandoned. Default: 30,000. */
+  readonly hookTimeoutMs?: number | undefined;
 }
 
 type Endpoint = Parameters<RpcEnv["setupEndpoint"]>[1];
@@ -87,6 +83,7 @@ const CLUSTER_OPTIONS = {
   leaseMs: rules.integer(100, 3_600_000),
   shards: rules.integer(1, MAX_SHARDS),
 };
+const KEYED_OPTIONS = { idleMs: rules.duration, maxEndpoints: rules.limit, hookTimeoutMs: rules.duration };
 /** Of a shutdown's time for leaving. The rest is for revoking the lease. */
 const HANDOFF_PART = 0.9;
 
@@ -202,23 +199,31 @@ class JoinedCluster implements Cluster {
   ): Promise<KeyedRef<P>> {
     const ref = this.keyedRef<P>(name);
     checkOption(`factory of keyed endpoint ${quote(name)}`, create, rules.function);
-    checkOptions("setupKeyedEndpoint", options, { idleMs: rules.duration, maxEndpoints: rules.limit });
+    checkOptions("setupKeyedEndpoint", options, KEYED_OPTIONS);
     this.#checkCanHost("setupKeyedEndpoint");
-    const { idleMs = 120_000, maxEndpoints = 100_000 } = options;
-    const make: FamilyOptions<Grant>["create"] = (key, grant) => create(key, grant.ownership);
+    const { idleMs = 120_000, maxEndpoints = 100_000, hookTimeoutMs } = options;
+    const make: HostedFamilyOptions<Grant>["create"] = async (key, grant, handle) =>
+      new UserEndpoint(handle.name, await create(key, grant.ownership));
     const host = new ShardHost({
       name,
       shards: this.#shards,
       place: this.#place,
       membership: this.#membership,
+      parts: this.#extension.parts,
       setupFamily: (fenceFor) =>
-        this.#extension.setupFamily(this.#familyOf(name), { fenceFor, create: make, idleMs, maxEndpoints }),
+        this.#extension.hostFamily(this.#familyOf(name), {
+          fenceFor,
+          create: make,
+          idleMs,
+          maxEndpoints,
+          hookTimeoutMs,
+        }),
     });
     this.#hosts.set(name, host);
     try {
       await this.#membership.list(folders.hosts(name));
     } catch (error) {
-      await host.leave();
+      await host.leave(Infinity);
       host.close();
       this.#hosts.delete(name);
       throw error;
@@ -280,7 +285,9 @@ class JoinedCluster implements Cluster {
   #resign(timeoutMs: number): Promise<void> {
     this.#leaving ??= Promise.resolve().then(async () => {
       for (const name of this.#announced.keys()) this.#withdraw(name);
-      const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave())).then(() => {});
+      const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave(timeoutMs))).then(
+        () => {},
+      );
       if (!(await finishesWithin(timeoutMs, handoffs))) {
         this.#place.warn(
           `Not every key was handed over within ${Math.round(timeoutMs)} ms. The rest are cut off`,

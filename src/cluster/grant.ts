@@ -13,12 +13,19 @@ export interface Ownership {
 
 /** This process's right to one shard, for one epoch. Once it is lost it never comes back. */
 export class Grant implements Fence {
+  readonly shard: number;
+  /** The key of the shard's record in the store. */
+  readonly record: string;
   readonly ownership: Ownership;
+  /** Whether the shard is being handed over. */
+  isLeaving = false;
   readonly #lease: Lease;
   readonly #lost = new AbortController();
   #reason: RpcError | undefined;
 
-  constructor(lease: Lease, epoch: bigint) {
+  constructor(lease: Lease, epoch: bigint, shard: number, record: string) {
+    this.shard = shard;
+    this.record = record;
     this.ownership = Object.freeze({ epoch, signal: this.#lost.signal });
     this.#lease = lease;
     // Every key of the shard shares the signal.

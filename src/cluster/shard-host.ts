@@ -1,7 +1,10 @@
+import { clockMs } from "../common/clock.js";
+import { RpcError } from "../common/errors.js";
 import { checkOption } from "../common/options.js";
 import { quote } from "../common/text.js";
-import { finishesWithin, nextTurn, Waiters } from "../common/waiting.js";
-import type { EndpointFamily, FamilyOptions } from "../index.js";
+import { finishesWithin, Waiters } from "../common/waiting.js";
+import type { HostedFamily } from "../env/extension.js";
+import type { Extension, FamilyOptions } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
 import { Grant, notOwner } from "./grant.js";
 import type { Membership } from "./membership.js";
@@ -14,14 +17,19 @@ export interface HostSetup {
   readonly shards: number;
   readonly place: Place;
   readonly membership: Membership;
-  setupFamily(fenceFor: FamilyOptions<Grant>["fenceFor"]): EndpointFamily;
+  readonly parts: Extension["parts"];
+  setupFamily(fenceFor: FamilyOptions<Grant>["fenceFor"]): HostedFamily;
+  granted?(grant: Grant): void;
 }
 
+/** A host that stays hands over this many shards at a time. One that leaves has a deadline, and starts on all. */
 const MOVES_AT_ONCE = 8;
-/** A process that leaves has a deadline to meet. */
-const MOVES_AT_ONCE_TO_LEAVE = 32;
-/** How long each round of a handoff waits for the work in hand. After the last, the shard goes regardless. */
-const HANDOFF_ROUNDS_MS = [1000, 2000, 4000, 8000];
+/** The first round of a handoff outlasts the second that open streams get. Each later round is twice as long. */
+const FIRST_ROUND_MS = 1250;
+/** From a round this long, the messages that a key has accepted and not begun go to its next owner. */
+const HURRIED_ROUND_MS = 10_000;
+/** A host that leaves hurries after this part of its time, which keeps the rest for onStop. */
+const UNHURRIED_PART = 2 / 3;
 
 /**
  * Owns this process's share of one keyed endpoint's shards: it claims them, and hands over those of others.
@@ -31,18 +39,20 @@ const HANDOFF_ROUNDS_MS = [1000, 2000, 4000, 8000];
  */
 export class ShardHost {
   readonly #setup: HostSetup;
-  readonly #family: EndpointFamily;
+  readonly #family: HostedFamily;
   readonly #folder: string;
   readonly #grants = new Map<number, Grant>();
   readonly #toMove = new Set<number>();
-  /** The grants that are being handed over. New messages wait while a grant maps to "closed". */
-  readonly #moving = new Map<Grant, "closed" | "open">();
+  /** The grants that start no new endpoint, because they are being handed over. */
+  readonly #closed = new Set<Grant>();
   /** Messages that wait to learn whether their shard is ours. */
   readonly #undecided = new Map<number, Waiters>();
   readonly #released = new Waiters();
   readonly #stopListening: (() => void)[];
   #share = new Set<number>();
-  #isLeaving = false;
+  #moves = 0;
+  /** When the time to leave is up. It is set once this host has begun to leave. */
+  #leaveBy: number | undefined;
 
   constructor(setup: HostSetup) {
     this.#setup = setup;
@@ -62,12 +72,19 @@ export class ShardHost {
     return this.#grants.size;
   }
 
-  /** Resolves when every shard has been handed over or lost. */
-  async leave(): Promise<void> {
-    this.#isLeaving = true;
+  /** Resolves when the view shows none of this host's shards, so that callers can tell the handoff from a crash. */
+  async leave(timeoutMs: number): Promise<void> {
+    this.#leaveBy = clockMs() + timeoutMs;
     this.#setup.membership.unlist(folders.hosts(this.#setup.name));
     this.#rebalance();
-    while (this.#grants.size > 0) await this.#released.wait();
+    const released = this.#whenReleased();
+    if (await finishesWithin(timeoutMs * UNHURRIED_PART, released)) return;
+    for (const grant of this.#grants.values()) this.#family.hurry(grant);
+    // Two keys whose onStop hooks ask each other would otherwise both be cut off.
+    const text =
+      "The key has stopped, and this process has too little time left to wait for its next endpoint";
+    this.#family.failWaitingAsks(this.#setup.parts.local.peer, new RpcError("TIMEOUT", text));
+    await released;
   }
 
   /** Call once it has no shards. */
@@ -85,9 +102,7 @@ export class ShardHost {
     checkOption("key", key, keyRule);
     const shard = shardOf(key, this.#setup.shards);
     const grant = this.#grants.get(shard);
-    const isUndecided = grant
-      ? this.#moving.get(grant) === "closed"
-      : this.#session?.isClaiming(this.#folder + shard);
+    const isUndecided = grant ? this.#closed.has(grant) : this.#session?.isClaiming(this.#folder + shard);
     if (isUndecided) {
       const waiters = this.#undecided.get(shard) ?? new Waiters();
       this.#undecided.set(shard, waiters);
@@ -110,7 +125,7 @@ export class ShardHost {
 
   #rebalance(): void {
     const { name, shards, place } = this.#setup;
-    const self = this.#isLeaving ? undefined : this.#session?.member.id;
+    const self = this.#leaveBy !== undefined ? undefined : this.#session?.member.id;
     const hosts = place.view.membersIn(folders.hosts(name)).map(({ id }) => id);
     const before = this.#share;
     this.#share = self === undefined ? new Set() : shareOf(self, hosts, name, shards);
@@ -127,10 +142,13 @@ export class ShardHost {
     const epoch = session?.held(key);
     const grant = this.#grants.get(shard);
     if (grant && grant.ownership.epoch !== epoch) {
-      this.#end(shard, grant, session ? "its shard's record is gone from the store" : "its lease has ended");
+      this.#end(grant, session ? "its shard's record is gone from the store" : "its lease has ended");
     }
     if (session && epoch !== undefined && !this.#grants.has(shard)) {
-      this.#grants.set(shard, new Grant(session.lease, epoch));
+      const granted = new Grant(session.lease, epoch, shard, this.#setup.place.prefix + key);
+      this.#grants.set(shard, granted);
+      this.#log(granted, "is owned here");
+      this.#setup.granted?.(granted);
     }
     if (!isOurs && this.#grants.has(shard)) this.#toMove.add(shard);
     else if (!isOurs) session?.drop(key);
@@ -138,49 +156,76 @@ export class ShardHost {
   }
 
   #startMoves(): void {
+    const isLeaving = this.#leaveBy !== undefined;
+    const hosts = isLeaving ? this.#setup.place.view.membersIn(folders.hosts(this.#setup.name)) : [];
+    // Nobody takes over from the last host, so it keeps all its shards while any hook may call their keys.
+    const isLast = isLeaving && hosts.every(({ id }) => id === this.#session?.member.id);
+    const together: Grant[] = [];
     for (const shard of this.#toMove) {
-      if (this.#moving.size >= (this.#isLeaving ? MOVES_AT_ONCE_TO_LEAVE : MOVES_AT_ONCE)) return;
+      if (!isLeaving && this.#moves >= MOVES_AT_ONCE) break;
       this.#toMove.delete(shard);
       const grant = this.#grants.get(shard);
-      if (grant && !this.#share.has(shard) && !this.#moving.has(grant)) void this.#handOver(shard, grant);
+      if (!grant || grant.isLeaving || this.#share.has(shard)) continue;
+      if (isLast) together.push(grant);
+      else void this.#handOver([grant]);
     }
+    if (together.length > 0) void this.#handOver(together);
+    this.#released.wake();
   }
 
-  async #handOver(shard: number, grant: Grant): Promise<void> {
-    const isDrained = await this.#drain(shard, grant);
-    this.#moving.delete(grant);
-    if (this.#grants.get(shard) === grant && !this.#share.has(shard)) {
-      if (!isDrained) {
-        const what = `Shard ${shard} of ${quote(this.#setup.name)}`;
-        this.#setup.place.warn(`${what} is handed over although a handler or hook of it has not ended`);
-      }
-      this.#end(shard, grant, "its shard was handed over");
-      this.#session?.drop(this.#folder + shard);
+  async #handOver(grants: readonly Grant[]): Promise<void> {
+    this.#moves++;
+    for (const grant of grants) grant.isLeaving = true;
+    await this.#drain(grants);
+    for (const grant of grants) {
+      grant.isLeaving = false;
+      if (this.#grants.get(grant.shard) !== grant || this.#share.has(grant.shard)) continue;
+      this.#end(grant, "its shard was handed over");
+      this.#session?.drop(this.#folder + grant.shard);
     }
-    this.#wake(shard);
+    this.#reopen(grants);
+    this.#moves--;
     this.#startMoves();
   }
 
-  /** Stops the shard's endpoints, and says whether they all finished. New messages wait from here on. */
-  async #drain(shard: number, grant: Grant): Promise<boolean> {
-    for (const [round, waitMs] of HANDOFF_ROUNDS_MS.entries()) {
-      if (round > 0) {
-        // A handler in hand may be asking another key of this shard, so the messages that wait are let in.
-        this.#moving.set(grant, "open");
-        this.#wake(shard);
-        await nextTurn();
-      }
-      this.#moving.set(grant, "closed");
-      if (await finishesWithin(waitMs, this.#family.stop(grant))) return true;
+  /** Resolves when the shards have no endpoint. It does in the end, since hookTimeoutMs bounds each step of a stop. */
+  async #drain(grants: readonly Grant[]): Promise<void> {
+    for (let roundMs = FIRST_ROUND_MS; ; roundMs *= 2) {
+      for (const grant of grants) this.#closed.add(grant);
+      const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant))).then(() => {});
+      if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
+      if (await finishesWithin(roundMs, stopped)) return;
+      // An endpoint that started now might not have the time to stop.
+      if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return stopped;
+      // A handler or hook may be asking another key of these shards, so the messages that wait are let in.
+      this.#reopen(grants);
+      await finishesWithin(roundMs / 4, stopped);
     }
-    return false;
   }
 
-  #end(shard: number, grant: Grant, why: string): void {
-    this.#grants.delete(shard);
+  #reopen(grants: readonly Grant[]): void {
+    for (const grant of grants) if (this.#closed.delete(grant)) this.#wake(grant.shard);
+  }
+
+  #end(grant: Grant, why: string): void {
+    this.#grants.delete(grant.shard);
     grant.end(why);
     void this.#family.stop(grant);
-    this.#released.wake();
+    this.#log(grant, `is no longer owned here: ${why}`);
+  }
+
+  async #whenReleased(): Promise<void> {
+    const { view } = this.#setup.place;
+    while (this.#grants.size > 0) await this.#released.wait();
+    for (const key of [...view.folder(this.#folder).keys()]) {
+      while (this.#session && view.get(key)?.member?.id === this.#session.member.id)
+        await this.#released.wait();
+    }
+  }
+
+  #log({ shard, ownership: { epoch } }: Grant, what: string): void {
+    const { name, parts } = this.#setup;
+    parts.events.debug({ keyed: name, shard, epoch: `${epoch}` }, `Shard ${shard} of ${quote(name)} ${what}`);
   }
 
   #wake(shard: number): void {

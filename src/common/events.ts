@@ -130,9 +130,9 @@ export class Events {
     );
   }
 
-  slowHandler(endpoint: string, durationMs: number): void {
+  slowHandler(endpoint: string, durationMs: number, isRunning = false): void {
     this.#publish("flintwire:slow-handler", { endpoint, durationMs });
-    const text = `A handler of ${quote(endpoint)} took ${Math.round(durationMs)} ms`;
+    const text = `A handler of ${quote(endpoint)} ${isRunning ? "is still running after" : "took"} ${Math.round(durationMs)} ms`;
     this.#log("warn", { endpoint: printable(endpoint), durationMs }, text);
   }
 
@@ -154,6 +154,10 @@ export class Events {
     this.#log("error", {}, text);
     const { logger, emitWarnings = true } = this.#listeners;
     if (!logger && emitWarnings) process.emitWarning(printable(text), "FlintwireWarning");
+  }
+
+  debug(fields: object, text: string): void {
+    this.#log("debug", fields, text);
   }
 
   warning(text: string): void {

@@ -1,6 +1,6 @@
 import { Queue } from "../common/queue.js";
 import { Waitlist } from "../common/waitlist.js";
-import { type Load, reaches } from "../flow/load.js";
+import { type Load, loadOf, reaches } from "../flow/load.js";
 import { BodyStore } from "./body-store.js";
 import { InboxMessage, type MessageSource } from "./inbox-message.js";
 
@@ -13,25 +13,38 @@ interface SetAside {
   bytes: number;
 }
 
+/** What waits in all the backlogs of one family. */
+export interface SharedLoad {
+  messages: number;
+  bytes: number;
+  /** From here every backlog of the family that holds a message is crowded. */
+  readonly crowded: Load;
+}
+
+/** With this many messages waiting in a family, a page for each key's first one would be mostly empty. */
+const MANY_WAITING = 64;
+
 /** What waits in one inbox, in order, and how much that is. */
 export class Backlog implements Load {
   messages = 0;
   bytes = 0;
+  /** Is told when messages that were set aside may run again. */
+  reader: { advance(): void } | undefined = undefined;
   /** Counted here, so that an idle backlog can tell that it is empty without a visit to its queue. */
   #hooks = 0;
   readonly #queue = new Queue<InboxMessage | HookCall>();
   readonly #bodies = new BodyStore();
   readonly #crowded: Load;
-  readonly #resumed: () => void;
+  readonly #family: SharedLoad | undefined;
   readonly #setAsideLoad = { messages: 0, bytes: 0 };
   #setAside: Map<MessageSource, SetAside> | undefined;
   /** The newest message of each sender that has added to a crowd, until its turn comes. */
   #newest: Map<MessageSource, InboxMessage> | undefined;
   readonly #awaitingRoom = new Waitlist<MessageSource>();
 
-  constructor(crowded: Load, resumed: () => void) {
+  constructor(crowded: Load, family?: SharedLoad) {
     this.#crowded = crowded;
-    this.#resumed = resumed;
+    this.#family = family;
   }
 
   get isEmpty(): boolean {
@@ -39,6 +52,8 @@ export class Backlog implements Load {
   }
 
   get isCrowded(): boolean {
+    const family = this.#family;
+    if (family && this.messages > 0 && reaches(family, family.crowded)) return true;
     return reaches(this, this.#crowded);
   }
 
@@ -65,6 +80,11 @@ export class Backlog implements Load {
 
   /** What is set aside counts against its own senders, and against others only past one whole `limit`. */
   isFullFor(source: MessageSource, limit: Load): boolean {
+    if (this.#family && reaches(this.#family, limit)) {
+      // A key with nothing waiting has a reserve, so that a flood over other keys cannot shut it out.
+      const reserve = loadOf((unit) => 2 * limit[unit]);
+      return this.messages > 0 || reaches(this.#family, reserve);
+    }
     if (!reaches(this, limit)) return false;
     if (this.#setAside?.has(source)) return true;
     const counted = (unit: keyof Load): number =>
@@ -78,9 +98,8 @@ export class Backlog implements Load {
   }
 
   push(message: InboxMessage): void {
-    this.#bodies.keep(message);
-    this.messages++;
-    this.bytes += message.size;
+    this.#bodies.keep(message, this.messages === 0 && (this.#family?.messages ?? 0) >= MANY_WAITING);
+    this.#count(1, message.size);
     this.#queue.push(message);
     if (!this.isCrowded) return;
     this.#newest ??= new Map();
@@ -103,8 +122,7 @@ export class Backlog implements Load {
     if (typeof next === "function") this.#hooks--;
     if (!(next instanceof InboxMessage)) return next;
     if (this.#putAside(next)) return undefined;
-    this.messages--;
-    this.bytes -= next.size;
+    this.#count(-1, -next.size);
     if (this.#newest?.get(next.source) === next) {
       this.#newest.delete(next.source);
       this.#awaitingRoom.wake(next.source);
@@ -127,8 +145,37 @@ export class Backlog implements Load {
     this.#setAside = undefined;
     this.#hooks = 0;
     for (const item of all) if (item instanceof InboxMessage) drop(item);
-    this.messages = this.bytes = this.#setAsideLoad.messages = this.#setAsideLoad.bytes = 0;
+    this.#count(-this.messages, -this.bytes);
+    this.#setAsideLoad.messages = this.#setAsideLoad.bytes = 0;
     this.settle();
+  }
+
+  /** Visits the messages that are not set aside. */
+  forEach(visit: (message: InboxMessage) => void): void {
+    for (let index = 0; index < this.#queue.length; index++) {
+      const item = this.#queue.at(index);
+      if (item instanceof InboxMessage) visit(item);
+    }
+  }
+
+  /** Gives the reader and its hooks to `next`, and keeps the messages. */
+  handOver(next: Backlog): void {
+    next.reader = this.reader;
+    this.reader = undefined;
+    if (this.#hooks === 0) return;
+    this.#hooks = 0;
+    for (const item of this.#queue.takeAll()) {
+      if (item instanceof InboxMessage) this.#queue.push(item);
+      else next.pushHook(item);
+    }
+  }
+
+  #count(messages: number, bytes: number): void {
+    this.messages += messages;
+    this.bytes += bytes;
+    if (!this.#family) return;
+    this.#family.messages += messages;
+    this.#family.bytes += bytes;
   }
 
   #putAside(message: InboxMessage): boolean {
@@ -155,6 +202,6 @@ export class Backlog implements Load {
     this.#setAsideLoad.messages -= setAside.queue.length;
     this.#setAsideLoad.bytes -= setAside.bytes;
     for (const message of setAside.queue.reverse()) this.#queue.unshift(message);
-    this.#resumed();
+    this.reader?.advance();
   }
 }

@@ -24,10 +24,11 @@ function newPage(): Page {
 export class BodyStore {
   #page: Page | undefined;
 
-  keep(message: InboxMessage): void {
+  /** With `takesNoPage`, the message gets a copy of its own size. */
+  keep(message: InboxMessage, takesNoPage: boolean): void {
     const { body, start, end, size } = message;
     if (!body || body.isOwned) return;
-    if (size > SHARES_A_PAGE_BYTES) {
+    if (size > SHARES_A_PAGE_BYTES || takesNoPage) {
       message.hold(new ByteReader(Buffer.from(body.bytes.subarray(start, end))));
       return;
     }

@@ -8,11 +8,14 @@ import { type Capacity, inboxCapacity } from "../flow/capacity.js";
 import { type Load, loadOf } from "../flow/load.js";
 import type { Backlog } from "./backlog.js";
 import type { Endpoint } from "./endpoint.js";
-import { Inbox, type InboxEvents, type InboxOwner } from "./inbox.js";
+import type { Family } from "./family.js";
+import { Inbox } from "./inbox.js";
 import type { InboxMessage } from "./inbox-message.js";
+import type { InboxEvents, InboxOwner } from "./inbox-owner.js";
 import type { Lifecycle } from "./lifecycle.js";
 import { MessageLoop } from "./message-loop.js";
 import { NetworkEvents } from "./network-events.js";
+import { SlowHandlers } from "./slow-handlers.js";
 
 // The receiver's side of a call. Each endpoint has an inbox, which runs its handlers in order and
 // finishes every message exactly once. A MessageSource reads and answers, so no network is known here.
@@ -29,14 +32,14 @@ type DispatcherLimits = Pick<
 
 export interface EndpointData {
   readonly name: string;
-  readonly endpoint: Endpoint;
   readonly ref: EndpointRef;
   readonly inbox: Inbox;
 }
 
-/** Makes an endpoint for a name at its first message, or says why it cannot. */
-export interface InboxFactory {
-  open(name: string): Inbox | RpcError;
+/** The messages that an env was still holding when it closed. */
+export interface Left {
+  queued: number;
+  running: number;
 }
 
 /** Maps each endpoint's name to its inbox, and posts messages and network events there. */
@@ -47,8 +50,12 @@ export class Dispatcher implements InboxOwner {
   readonly crowded: Load;
   readonly events: InboxEvents;
   readonly loop = new MessageLoop();
-  /** By the prefix of their endpoints' names. */
-  readonly families = new Map<string, InboxFactory>();
+  readonly slowHandlers: SlowHandlers;
+  /** A closed family stays until its last endpoint has ended. */
+  readonly families = new Set<Family>();
+  /** Counts the endpoints of families that were abandoned, or lost their fence before they had stopped. */
+  abandonedKeys = 0;
+  readonly #byPrefix = new Map<string, Family>();
   readonly #endpoints = new Map<string, EndpointData>();
   /** These outlive their names, until they have stopped and owe no reply. */
   readonly #inboxes = new Set<Inbox>();
@@ -68,6 +75,18 @@ export class Dispatcher implements InboxOwner {
     this.crowded = this.capacity.crowded;
     this.#sendLimit = loadOf((unit) => 2 * this.capacity.limit[unit]);
     this.#exportsChanged = exportsChanged;
+    this.slowHandlers = new SlowHandlers(limits.slowHandlerMs, (name, ms) =>
+      events.slowHandler(name, ms, true),
+    );
+  }
+
+  get stopReason(): RpcError | undefined {
+    return this.#state === "open" ? undefined : envStopped();
+  }
+
+  /** The inboxes of all the endpoints that have not ended, keys included. */
+  get inboxes(): Inbox[] {
+    return [...this.#inboxes, ...[...this.families].flatMap((family) => family.inboxes)];
   }
 
   get hasExports(): boolean {
@@ -81,39 +100,47 @@ export class Dispatcher implements InboxOwner {
       throw new RpcError("ENDPOINT_EXISTS", `There is already an endpoint named ${quote(name)}`);
     }
     const inbox = new Inbox(this, ref, endpoint);
-    this.#endpoints.set(name, { name, endpoint, ref, inbox });
+    this.#endpoints.set(name, { name, ref, inbox });
     this.#inboxes.add(inbox);
-    this.listen(name);
+    this.listen(inbox);
     return inbox;
   }
 
   /** Posts network events to the endpoint from now on, if it has hooks for them. */
-  listen(name: string): void {
-    const { inbox, endpoint } = this.#endpoints.get(name) as EndpointData;
-    const listener = NetworkEvents.for(inbox, endpoint);
-    if (listener) this.#listeners.set(name, listener);
+  listen(inbox: Inbox): void {
+    const listener = NetworkEvents.for(inbox, inbox.endpoint);
+    if (listener) this.#listeners.set(inbox.ref.name, listener);
   }
 
-  addFamily(prefix: string, family: InboxFactory): void {
+  addFamily(family: Family): void {
+    const { prefix } = family;
     if (this.#state !== "open") throw envStopped();
-    if (this.families.has(prefix)) {
+    if (this.#byPrefix.get(prefix)?.isClosed === false) {
       throw new RpcError("ENDPOINT_EXISTS", `There are already endpoints named ${quote(`${prefix}*`)}`);
     }
-    this.families.set(prefix, family);
+    this.families.add(family);
+    this.#byPrefix.set(prefix, family);
+  }
+
+  removeFamily(family: Family): void {
+    this.families.delete(family);
+    if (this.#byPrefix.get(family.prefix) === family) this.#byPrefix.delete(family.prefix);
   }
 
   find(name: string): EndpointData | undefined {
-    return this.#endpoints.get(name);
+    const inbox = this.#familyOf(name)?.find(name);
+    return inbox ? { name, ref: inbox.ref, inbox } : this.#endpoints.get(name);
   }
 
   readonly lifecycleOf = (name: string): Lifecycle | undefined => this.find(name)?.inbox.lifecycle;
 
+  /** The endpoints that have a name now, without those of families. */
   all(): EndpointData[] {
     return [...this.#endpoints.values()];
   }
 
   markExported(name: string): void {
-    if (this.#exported.has(name) || !this.#endpoints.has(name)) return;
+    if (this.#exported.has(name) || !this.find(name)) return;
     this.#exported.add(name);
     this.#exportsChanged();
   }
@@ -123,24 +150,34 @@ export class Dispatcher implements InboxOwner {
    * A sender that credit governs brings its own `limit`.
    */
   post(message: InboxMessage, limit?: Load): Backlog | undefined {
-    const inbox = this.#endpoints.get(message.endpoint)?.inbox ?? this.#openFor(message);
-    if (message.finished) return undefined;
-    const { maxMessageBytes, maxInboxSenders } = this.limits;
-    if (this.#state !== "open" && (!inbox || message.body)) {
-      message.refuse(envStopped());
-    } else if (!inbox) {
-      message.refuse(endpointNotFound(message.endpoint));
-    } else if (message.size > maxMessageBytes) {
-      message.refuse(tooLarge(message.size, maxMessageBytes));
-    } else if (inbox.backlog.isFullFor(message.source, limit ?? this.#limitFor(message))) {
-      message.refuse(inboxFull(message.endpoint, "maxInboxMessages, maxInboxBytes"));
-    } else if (inbox.backlog.hasTooManySenders(message.source, maxInboxSenders)) {
-      message.refuse(inboxFull(message.endpoint, "maxInboxSenders"));
-    } else {
-      inbox.post(message);
-      return inbox.backlog;
+    const room = limit ?? this.#limitFor(message);
+    const inbox = this.#endpoints.get(message.endpoint)?.inbox;
+    const family = inbox ? undefined : this.#familyOf(message.endpoint);
+    if (family) return family.post(message, room);
+    const refusal = inbox && this.refusalOf(message, inbox.backlog, room);
+    if (!inbox || refusal) {
+      message.refuse(refusal ?? this.stopReason ?? endpointNotFound(message.endpoint));
+      return undefined;
     }
+    inbox.post(message);
+    return inbox.backlog;
+  }
+
+  /** Why the message may not join `backlog`, if it may not. */
+  refusalOf(message: InboxMessage, backlog: Backlog, limit: Load): RpcError | undefined {
+    const { maxMessageBytes, maxInboxSenders } = this.limits;
+    const { source, endpoint } = message;
+    if (this.#state !== "open" && message.body) return envStopped();
+    if (message.size > maxMessageBytes) return tooLarge(message.size, maxMessageBytes);
+    if (backlog.isFullFor(source, limit)) return inboxFull(endpoint, "maxInboxMessages, maxInboxBytes");
+    if (backlog.hasTooManySenders(source, maxInboxSenders)) return inboxFull(endpoint, "maxInboxSenders");
     return undefined;
+  }
+
+  /** The endpoint of this name has begun to stop. */
+  nameFreed(name: string): void {
+    this.#listeners.delete(name);
+    if (this.#exported.delete(name)) this.#exportsChanged();
   }
 
   /** An env that is shutting down tells its endpoints nothing of the connections that it loses. */
@@ -152,7 +189,8 @@ export class Dispatcher implements InboxOwner {
   async stop(name: string): Promise<void> {
     const current = this.#endpoints.get(name)?.inbox;
     const inboxes = current ? [current] : [...this.#inboxes].filter(({ ref }) => ref.name === name);
-    await Promise.all(inboxes.map((inbox) => this.#stop(inbox)));
+    const stops = inboxes.map((inbox) => this.#stop(inbox));
+    await Promise.all([...stops, this.#familyOf(name)?.stopNamed(name)]);
   }
 
   stopRequested(inbox: Inbox): void {
@@ -169,11 +207,11 @@ export class Dispatcher implements InboxOwner {
     const inboxes = [...this.#inboxes];
     for (const inbox of inboxes) inbox.announceStop();
     await finishesWithin(graceMs, this.#finishWork(inboxes));
-    await this.#retire(inboxes);
+    await Promise.all([this.#drainFamilies(), this.#retire(inboxes)]);
   }
 
   /** Gives up on whatever draining left, and counts it. */
-  close(reason: RpcError): { queued: number; running: number } {
+  close(reason: RpcError): Left {
     this.#state = "closed";
     const total = { queued: 0, running: 0 };
     for (const inbox of this.#inboxes) {
@@ -182,16 +220,12 @@ export class Dispatcher implements InboxOwner {
       total.queued += left.queued;
       total.running += left.running;
     }
+    for (const family of [...this.families]) family.abandon(reason, total);
     return total;
   }
 
-  /** The first message to a name of a family makes its endpoint. This refuses the message if there is no room. */
-  #openFor(message: InboxMessage): Inbox | undefined {
-    if (this.#state !== "open") return undefined;
-    const opened = this.families.get(familyPrefixOf(message.endpoint))?.open(message.endpoint);
-    if (!(opened instanceof RpcError)) return opened;
-    message.refuse(opened);
-    return undefined;
+  #familyOf(name: string): Family | undefined {
+    return this.#byPrefix.get(familyPrefixOf(name));
   }
 
   /** Without credit, a send gets twice the room of an ask, because nobody can retry it. */
@@ -202,12 +236,9 @@ export class Dispatcher implements InboxOwner {
   /** Frees the inbox's name at once, and resolves after its onStop. */
   #stop(inbox: Inbox): Promise<void> {
     const { name } = inbox.ref;
-    const current = this.#endpoints.get(name);
-    if (current?.inbox === inbox) {
+    if (this.#endpoints.get(name)?.inbox === inbox) {
       this.#endpoints.delete(name);
-      this.#listeners.delete(name);
-      if (this.#exported.delete(name)) this.#exportsChanged();
-      current.endpoint.nameFreed?.();
+      this.nameFreed(name);
     }
     return inbox.stop();
   }
@@ -217,7 +248,11 @@ export class Dispatcher implements InboxOwner {
       for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
     }
     // Those that owe detached replies stop first, since their onStop may be what ends that work.
-    await this.#retire(inboxes.filter((inbox) => inbox.unfinished > 0));
+    await Promise.all([this.#drainFamilies(), this.#retire(inboxes.filter((inbox) => inbox.unfinished > 0))]);
+  }
+
+  async #drainFamilies(): Promise<void> {
+    await Promise.all([...this.families].map((family) => family.drain()));
   }
 
   async #retire(inboxes: readonly Inbox[]): Promise<void> {

@@ -1,99 +1,204 @@
 import { clockMs } from "../common/clock.js";
-import { messageOf, RpcError } from "../common/errors.js";
+import { RpcError } from "../common/errors.js";
+import { clearRealTimeout, setRealTimeout } from "../common/event-loop.js";
 import { quote } from "../common/text.js";
+import { Waiters } from "../common/waiting.js";
+import type { Backlog } from "./backlog.js";
 import type { HandlerContext, HookContext } from "./context.js";
 import type { Endpoint, Hook, HookName } from "./endpoint.js";
-import type { InboxMessage } from "./inbox-message.js";
-import { DetachedReply, isThenable, Refusal } from "./outcomes.js";
+import type { FamilySetup, Fence, KeyHandle } from "./family-setup.js";
+import { Inbox } from "./inbox.js";
+import type { InboxMessage, ReplyStream, StreamKeeper } from "./inbox-message.js";
+import type { InboxOwner } from "./inbox-owner.js";
+import type { KeyLife } from "./key-life.js";
+import { DetachedReply, isThenable, Refusal, startFailed } from "./outcomes.js";
 
-/** The right of some endpoints to answer, which they may lose at any moment. */
-export interface Fence {
-  /** Why the right is lost, or nothing while it holds. It is called twice for each ask. */
-  check(): RpcError | undefined;
-}
+/** How long the streams of a stopping endpoint have to finish. */
+const STREAM_GRACE_MS = 1000;
 
 /** What a member needs of its family. */
-export interface MemberOwner {
-  /** The fence for an endpoint that starts now, or a promise after which to ask again. It throws to refuse. */
-  fenceFor(name: string): Fence | Promise<void>;
-  create(name: string, fence: Fence): Promise<Endpoint>;
+export interface MemberOwner extends InboxOwner {
+  readonly setup: FamilySetup;
   started(member: FamilyMember): void;
-  /** Fails the messages that wait for the member, and frees its name. */
-  refuse(member: FamilyMember, error: RpcError): void;
-  stopping(member: FamilyMember): void;
+  /** `isClean` is false if the member was abandoned, or lost its fence before it had stopped. */
+  ended(member: FamilyMember, isClean: boolean): void;
 }
 
-/** Stands in an inbox for an endpoint that is not made yet. It makes it in onStart's turn, and then fences it. */
-export class FamilyMember implements Endpoint {
+export interface MemberSetup {
   readonly name: string;
-  /** Set before the user's code runs, and never changed. */
-  fence: Fence | undefined = undefined;
+  readonly life: KeyLife<Fence>;
+  readonly fence: Fence;
+  /** Holds the messages that have waited for this member. */
+  readonly backlog: Backlog;
+  /** The end of the member whose room this one takes. */
+  readonly after: Promise<void> | undefined;
+}
+
+/** One endpoint of a key, from its making to its end. It fences the user's code, and tells the key's life what that does. */
+export class FamilyMember implements Endpoint, StreamKeeper {
+  readonly life: KeyLife<Fence>;
+  readonly fence: Fence;
+  readonly inbox: Inbox;
   usedAt: number = clockMs();
+  hasEnded = false;
   readonly #owner: MemberOwner;
-  /** The stop of the endpoint that had this name, or whose place this one takes. */
-  #after: Promise<unknown> | undefined;
+  #after: Promise<void> | undefined;
   #endpoint: Endpoint | undefined;
   #hasStarted = false;
+  #isDiscarded = false;
+  #streams: Set<ReplyStream> | undefined;
+  #streamTimer: NodeJS.Timeout | undefined;
+  #end: Waiters | undefined;
 
-  constructor(owner: MemberOwner, name: string, after: Promise<unknown> | undefined) {
-    this.name = name;
+  constructor(owner: MemberOwner, { name, life, fence, backlog, after }: MemberSetup) {
+    this.life = life;
+    this.fence = fence;
     this.#owner = owner;
     this.#after = after;
+    this.inbox = new Inbox(owner, owner.setup.refTo(name), this, backlog);
+  }
+
+  get name(): string {
+    return this.inbox.ref.name;
   }
 
   get concurrency(): number {
     return this.#endpoint?.concurrency ?? 1;
   }
 
+  get isUnused(): boolean {
+    return (
+      this.life.state === "serving" && this.inbox.isIdle && this.inbox.unfinished === 0 && !this.#streams
+    );
+  }
+
   has(hook: HookName): boolean {
-    return hook === "onStart" || this.#endpoint?.has(hook) === true;
+    return hook === "onStart" || (!this.hasEnded && this.#endpoint?.has(hook) === true);
   }
 
   runHook(hook: Hook, context: HookContext): unknown {
+    if (this.hasEnded) return undefined;
     if (hook.name === "onStart") return this.#start(hook, context);
-    // An onStop may save the state that a failed onStart never loaded.
-    if (hook.name === "onStop" && !this.#hasStarted) return undefined;
+    if (hook.name === "onStop") {
+      // An onStop may save the state that a failed onStart never loaded.
+      if (!this.#hasStarted) return undefined;
+      this.life.entered("onStop");
+    }
     return this.#endpoint?.runHook(hook, context);
   }
 
+  beforeMessage(): void {
+    if (!this.hasEnded && this.fence.check()) this.discard();
+  }
+
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
-    const lost = this.fence?.check();
-    if (lost) throw new Refusal(lost.code, lost.message);
+    if (message.idempotencyKey !== undefined && !this.#owner.setup.isDurable) {
+      const text = `Invalid option idempotencyKey: endpoint ${quote(this.name)} is not durable`;
+      throw new Refusal("INVALID_OPTION", text);
+    }
+    this.life.entered("handler");
+    message.streamKeeper = this;
     let outcome: unknown;
     try {
       outcome = this.#endpoint?.handle(kind, content, context, message);
     } catch (thrown) {
-      this.#ended(kind);
+      this.#handlerEnded(kind);
       throw thrown;
     }
     return this.#fenced(kind, outcome);
   }
 
-  nameFreed(): void {
-    this.#owner.stopping(this);
+  streamOpened(stream: ReplyStream): void {
+    this.#streams ??= new Set();
+    this.#streams.add(stream);
+    if (this.hasEnded || !this.life.accepts) this.#limitStreams();
+  }
+
+  streamClosed(stream: ReplyStream): void {
+    if (!this.#streams?.delete(stream) || this.#streams.size > 0) return;
+    clearRealTimeout(this.#streamTimer);
+    this.#streams = this.#streamTimer = undefined;
+    this.usedAt = clockMs();
+    this.endIfDone();
+  }
+
+  beginStop(): void {
+    this.inbox.beginStop();
+    this.#limitStreams();
+  }
+
+  /** Stops an endpoint whose state can no longer be trusted. It begins no other message, and its streams fail now. */
+  discard(isWanted = false): void {
+    if (this.hasEnded) return;
+    this.#isDiscarded = true;
+    this.life.discard(isWanted);
+    this.#cutStreams();
+  }
+
+  /** Ends the member now, whatever its code is doing, and counts the messages that it had. */
+  abandon(reason: RpcError): ReturnType<Inbox["abandon"]> {
+    this.#isDiscarded = true;
+    this.#finish(false);
+    this.inbox.announceStop();
+    this.#cutStreams();
+    return this.inbox.abandon(reason);
+  }
+
+  endIfDone(): void {
+    if (this.hasEnded || !this.inbox.isRetired || this.#streams) return;
+    this.#finish(!this.#hasStarted || !this.fence.check());
+    this.life.ended();
+  }
+
+  whenEnded(): Promise<void> {
+    this.#end ??= new Waiters();
+    return this.hasEnded ? Promise.resolve() : this.#end.wait();
+  }
+
+  #finish(isClean: boolean): void {
+    this.hasEnded = true;
+    this.#owner.ended(this, isClean);
+    this.#end?.wake();
   }
 
   async #start(hook: Hook, context: HookContext): Promise<unknown> {
-    await this.#after;
+    if (this.#after) await this.#after;
     this.#after = undefined;
+    this.beforeMessage();
+    if (this.#isDiscarded) return undefined;
     try {
-      while (!this.fence) {
-        const fence = this.#owner.fenceFor(this.name);
-        if (isThenable(fence)) await fence;
-        else this.fence = fence;
-      }
-      this.#endpoint = await this.#owner.create(this.name, this.fence);
-      const outcome = await this.#endpoint.runHook(hook, context);
+      this.life.entered("create");
+      const handle: KeyHandle = { name: this.name, discard: () => this.discard(true) };
+      const endpoint = await this.#owner.setup.create(handle, this.fence);
+      if (this.hasEnded) return undefined;
+      this.#endpoint = endpoint;
+      this.life.entered("onStart");
+      const outcome = await endpoint.runHook(hook, context);
+      if (this.hasEnded) return outcome;
       this.#hasStarted = true;
+      this.life.started();
       this.#owner.started(this);
       return outcome;
     } catch (cause) {
-      if (!this.fence && cause instanceof RpcError) return this.#owner.refuse(this, cause);
-      const text = `Endpoint ${quote(this.name)} failed to start: ${messageOf(cause)}`;
-      // The loss of the fence may be what broke the start, and it tells the caller to go elsewhere.
-      this.#owner.refuse(this, this.fence?.check() ?? new RpcError("START_FAILED", text, { cause }));
+      // The loss of the fence may be what broke the start, and it tells the callers to go elsewhere.
+      this.beforeMessage();
+      if (!this.hasEnded) this.life.startFailed(startFailed(this.name, cause));
       throw cause;
     }
+  }
+
+  /** The time is real, so that a handoff ends in a test that fakes its timers. */
+  #limitStreams(): void {
+    if (!this.#streams) return;
+    const graceMs = this.#isDiscarded ? 0 : STREAM_GRACE_MS;
+    this.#streamTimer ??= setRealTimeout(() => this.#cutStreams(), graceMs).unref();
+  }
+
+  #cutStreams(): void {
+    if (!this.#streams) return;
+    const text = `The stream has ended with endpoint ${quote(this.name)}, which has stopped or moved`;
+    const reason = new RpcError("NOT_OWNER", text, { delivery: "unknown" });
+    for (const stream of [...this.#streams]) stream.release(reason);
   }
 
   /** The same outcome, with the fence checked once it is known. */
@@ -102,23 +207,23 @@ export class FamilyMember implements Endpoint {
       return new DetachedReply(this.#fenced(kind, outcome.promise) as Promise<unknown>);
     }
     if (!isThenable(outcome)) {
-      this.#ended(kind);
+      this.#handlerEnded(kind);
       return outcome;
     }
     // A subclass is kept, because the inbox knows an ask to `context.self` by its class.
     return (outcome instanceof Promise ? outcome : Promise.resolve(outcome)).then(
       (value) => this.#fenced(kind, value),
       (thrown: unknown) => {
-        this.#ended(kind);
+        this.#handlerEnded(kind);
         throw thrown;
       },
     );
   }
 
   /** Throws in place of the answer, be that a reply or an error, if the fence was lost while the handler ran. */
-  #ended(kind: "ask" | "send"): void {
+  #handlerEnded(kind: "ask" | "send"): void {
     this.usedAt = clockMs();
-    const lost = kind === "ask" ? this.fence?.check() : undefined;
+    const lost = kind === "ask" ? this.fence.check() : undefined;
     if (!lost) return;
     const text = `${lost.message}. The handler had begun, and its answer is withheld`;
     throw new Refusal(lost.code, text, { delivery: "unknown" });

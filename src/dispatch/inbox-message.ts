@@ -3,8 +3,9 @@ import type { Slotted } from "../common/bag.js";
 import type { ByteReader } from "../common/bytes.js";
 import { type CallScope, inScope } from "../common/call-scope.js";
 import { clockMs } from "../common/clock.js";
-import type { RpcError } from "../common/errors.js";
+import { RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
+import { quote } from "../common/text.js";
 import type { PeerIdentity } from "../transport/authenticator.js";
 
 /** Where a message came from, and so how it is read and answered: a connection, or a local caller. */
@@ -36,6 +37,18 @@ export interface Handover {
   abort(reason: RpcError): void;
 }
 
+/** A stream in a reply, as its connection sends it. */
+export interface ReplyStream {
+  /** Stops the stream's source, and fails its reader. */
+  release(reason: RpcError): void;
+}
+
+/** Hears of the streams in an endpoint's replies. */
+export interface StreamKeeper {
+  streamOpened(stream: ReplyStream): void;
+  streamClosed(stream: ReplyStream): void;
+}
+
 /** A request on its way to a handler. It stays encoded while it waits, so its size is its real cost. */
 export class InboxMessage implements Slotted {
   source: MessageSource;
@@ -51,6 +64,10 @@ export class InboxMessage implements Slotted {
   /** The refs and streams in the content. From a thread, until it is read: what came beside its bytes. */
   attachments: readonly unknown[] | undefined = undefined;
   arrivedAt = 0;
+  /** When its handler began. It is set only for a handler that returns a promise. */
+  startedAt = 0;
+  isReportedSlow = false;
+  streamKeeper: StreamKeeper | undefined = undefined;
   /** The caller's timeout, if it told us. */
   timeoutMs = 0;
   idHigh = 0;
@@ -94,6 +111,22 @@ export class InboxMessage implements Slotted {
       if (this.abortReason) this.#controller.abort(this.abortReason);
     }
     return this.#controller.signal;
+  }
+
+  /** Notes the time, and returns it. */
+  arrive(): number {
+    this.arrivedAt = clockMs();
+    return this.arrivedAt;
+  }
+
+  /** Refuses a waiting message that its caller has given up. True if it is not to run. */
+  refuseIfStale(now: number): boolean {
+    if (this.abortReason && this.recall()) {
+      this.refuse(withDelivery(this.abortReason, "not-handled"));
+    } else if (this.timeoutMs > 0 && now - this.arrivedAt > this.timeoutMs && this.recall()) {
+      this.refuse(new RpcError("TIMEOUT", `The ask timed out in the inbox of ${quote(this.endpoint)}`));
+    }
+    return this.finished;
   }
 
   /** Takes the rest of `body` as the content. */

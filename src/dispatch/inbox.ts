@@ -1,18 +1,15 @@
-import { setMaxListeners } from "node:events";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { Bag } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
-import type { Limits } from "../common/limits.js";
-import { quote } from "../common/text.js";
 import { Waiters } from "../common/waiting.js";
-import type { Load } from "../flow/load.js";
-import { Backlog, type HookCall } from "./backlog.js";
+import { Backlog } from "./backlog.js";
 import { type ContextInbox, HandlerContext, HookContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
 import type { InboxMessage } from "./inbox-message.js";
+import type { InboxOwner } from "./inbox-owner.js";
 import { Lifecycle } from "./lifecycle.js";
-import type { MessageLoop, Runnable } from "./message-loop.js";
+import type { Runnable } from "./message-loop.js";
 import {
   ANSWERS_ITSELF,
   answerThrown,
@@ -23,28 +20,9 @@ import {
   unsendableReply,
 } from "./outcomes.js";
 import { failIfDeadlocked } from "./self-ref.js";
+import type { WatchedInbox } from "./slow-handlers.js";
 
 type Task = (context: HookContext) => unknown;
-
-/** Where an inbox reports. `isHeard` means that a caller or an onError gets the error too. */
-export interface InboxEvents {
-  handlerError(endpoint: string, error: unknown, isHeard: boolean, message?: InboxMessage): void;
-  slowHandler(endpoint: string, durationMs: number): void;
-  warning(text: string): void;
-}
-
-/** Whoever has an inbox: the Dispatcher, or an endpoint's thread. */
-export interface InboxOwner {
-  readonly env: object;
-  readonly limits: Pick<Limits, "maxRunningHandlers" | "slowHandlerMs">;
-  readonly crowded: Load;
-  readonly events: InboxEvents;
-  readonly loop: MessageLoop;
-  /** The endpoint has called `context.stop()`. */
-  stopRequested(inbox: Inbox): void;
-  /** It has stopped, and owes no reply. */
-  retired(inbox: Inbox): void;
-}
 
 /**
  * One endpoint's queue, and the code that runs it.
@@ -52,9 +30,10 @@ export interface InboxOwner {
  * A handler or hook holds one of `concurrency` slots until it returns, settles or detaches.
  * onStart runs first and onStop last, each alone. Every message is finished exactly once.
  */
-export class Inbox implements Runnable, ContextInbox {
+export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   readonly ref: EndpointRef;
-  readonly backlog: Backlog;
+  readonly endpoint: Endpoint;
+  backlog: Backlog;
   readonly lifecycle = new Lifecycle();
   // With thousands of endpoints each object that a message touches is a cache miss, so the totals are fields.
   handled = 0;
@@ -62,29 +41,31 @@ export class Inbox implements Runnable, ContextInbox {
   waitMs = 0;
   runMs = 0;
   isScheduled = false;
+  isWatched = false;
   /** False for a thread whose endpoint has other threads too, which can answer what this one asks itself. */
   isAlone = true;
   readonly #owner: InboxOwner;
-  readonly #endpoint: Endpoint;
   // These are made on first use, for the same reason.
   #unfinished: Bag<InboxMessage> | undefined;
   #progress: Waiters | undefined;
-  #stopController: AbortController | undefined;
   #state: "open" | "draining" | "closing" | "stopped" = "open";
   #slots = 1;
   #running = 0;
+  #detachedHooks = 0;
   #latestRun: HookContext | undefined;
   #startFailure: RpcError | undefined;
 
-  constructor(owner: InboxOwner, ref: EndpointRef, endpoint: Endpoint) {
+  constructor(owner: InboxOwner, ref: EndpointRef, endpoint: Endpoint, backlog = new Backlog(owner.crowded)) {
     this.ref = ref;
-    this.backlog = new Backlog(owner.crowded, () => this.#advance());
+    this.endpoint = endpoint;
+    this.backlog = backlog;
     this.#owner = owner;
-    this.#endpoint = endpoint;
+    backlog.reader = this;
     if (endpoint.has("onStart")) {
       const start: Task = (context) => endpoint.runHook({ name: "onStart" }, context);
-      this.backlog.pushHook(() => this.#runTask(start, "onStart"));
-      this.postTask(() => this.#open());
+      backlog.unshiftHook(() => this.#open());
+      backlog.unshiftHook(() => this.#runTask(start, "onStart"));
+      this.advance();
     } else this.#open();
   }
 
@@ -97,17 +78,21 @@ export class Inbox implements Runnable, ContextInbox {
     return this.#unfinished?.size ?? 0;
   }
 
+  get unfinishedMessages(): InboxMessage[] {
+    return this.#unfinished?.toArray() ?? [];
+  }
+
+  /** Whether it has stopped, and all the work that its handlers and hooks detached has ended. */
+  get isRetired(): boolean {
+    return this.#state === "stopped" && this.unfinished === 0 && this.#detachedHooks === 0;
+  }
+
   get isIdle(): boolean {
     return this.#running === 0 && this.backlog.isEmpty;
   }
 
   get stopping(): AbortSignal {
-    if (!this.#stopController) {
-      this.#stopController = new AbortController();
-      // Every subscription to the endpoint may listen.
-      setMaxListeners(0, this.#stopController.signal);
-    }
-    return this.#stopController.signal;
+    return this.lifecycle.signalOf(this.ref.name);
   }
 
   isBlockedBy(run: object): boolean {
@@ -130,47 +115,58 @@ export class Inbox implements Runnable, ContextInbox {
 
   /** A message from a socket runs at once if nothing is ahead of it. A local one never does. */
   post(message: InboxMessage): void {
-    const now = clockMs();
-    message.arrivedAt = now;
+    const now = message.arrive();
     const isAdmitted = message.body !== undefined && this.#owner.loop.admitsArrival(now);
     if (isAdmitted && this.#hasFreeSlot && this.backlog.isEmpty && !message.isCongested) {
       this.#run(message, now);
       return;
     }
     this.backlog.push(message);
-    this.#advance();
+    this.advance();
   }
 
   /** Gives `task` a turn and a slot, as a hook has. What an onError throws does not go to onError again. */
   postTask(task: Task, isOnError = false): void {
     this.backlog.pushHook(() => this.#runTask(task, isOnError ? "onError" : undefined));
-    this.#advance();
+    this.advance();
   }
 
   runNext(now: number): void {
     if (!this.#hasFreeSlot) return;
-    const next: InboxMessage | HookCall | undefined = this.backlog.shift();
+    if (this.backlog.messages > 0) this.endpoint.beforeMessage?.();
+    const { backlog } = this;
+    const next = backlog.shift();
     if (typeof next === "function") next();
     else if (next) this.#runQueued(next, now);
-    this.backlog.settle();
-    this.#advance();
+    backlog.settle();
+    this.advance();
+  }
+
+  /** Goes on with `empty` and the hooks that wait, and gives up the backlog with the messages in it. */
+  replaceBacklog(empty: Backlog): Backlog {
+    const { backlog } = this;
+    backlog.handOver(empty);
+    this.backlog = empty;
+    this.advance();
+    return backlog;
   }
 
   /** Fires the hooks' signal. */
   announceStop(): void {
-    if (this.stopping.aborted) return;
-    const reason = new RpcError("ABORTED", `Endpoint ${quote(this.ref.name)} is stopping`);
-    this.lifecycle.enter("draining");
-    this.#stopController?.abort(reason);
+    this.lifecycle.announceStop(this.ref.name);
   }
 
-  /** Takes no more messages, handles those that it has, and resolves after onStop. */
+  /** Takes no more messages, handles those that it has, and then runs onStop. */
+  beginStop(): void {
+    if (this.#state !== "open") return;
+    this.#state = "draining";
+    this.announceStop();
+    this.postTask(() => {});
+  }
+
+  /** Resolves after onStop. */
   async stop(): Promise<void> {
-    if (this.#state === "open") {
-      this.#state = "draining";
-      this.announceStop();
-      this.postTask(() => {});
-    }
+    this.beginStop();
     await this.until(() => this.#state === "stopped");
   }
 
@@ -189,7 +185,7 @@ export class Inbox implements Runnable, ContextInbox {
       message.refuse(withDelivery(reason, isQueued ? "not-handled" : "unknown"));
     };
     this.backlog.clear(drop);
-    this.#unfinished?.toArray().forEach(drop);
+    this.unfinishedMessages.forEach(drop);
     this.#unfinished = undefined;
     this.lifecycle.enter("stopped");
     return left;
@@ -201,7 +197,7 @@ export class Inbox implements Runnable, ContextInbox {
   }
 
   #open(): void {
-    const { concurrency, startError } = this.#endpoint;
+    const { concurrency, startError } = this.endpoint;
     this.#slots = concurrency;
     if (startError instanceof RpcError) this.lifecycle.enter("failed", asHandlerError(startError));
     else if (startError) this.#failStart(startError);
@@ -214,9 +210,10 @@ export class Inbox implements Runnable, ContextInbox {
     this.lifecycle.enter("failed", error);
   }
 
-  #advance(): void {
+  /** Takes the next step, if there is one to take. */
+  advance(): void {
     if (this.#hasFreeSlot && this.backlog.hasNext) this.#owner.loop.schedule(this);
-    else if (this.backlog.messages > 0) this.#endpoint.prefetch?.(this.backlog);
+    else if (this.backlog.messages > 0) this.endpoint.prefetch?.(this.backlog);
     else if (this.#state !== "open" && this.isIdle) this.#windDown();
     this.#progress?.wake();
   }
@@ -227,7 +224,7 @@ export class Inbox implements Runnable, ContextInbox {
       this.postTask((context) => {
         // Only now, so that the hook is posted again if `abandon` drops it.
         this.#state = "closing";
-        return this.#endpoint.runHook({ name: "onStop" }, context);
+        return this.endpoint.runHook({ name: "onStop" }, context);
       });
       return;
     }
@@ -237,15 +234,8 @@ export class Inbox implements Runnable, ContextInbox {
   }
 
   #runQueued(message: InboxMessage, now: number): void {
-    const waitedMs = now - message.arrivedAt;
-    this.waitMs += waitedMs;
-    if (message.abortReason && message.recall()) {
-      message.refuse(withDelivery(message.abortReason, "not-handled"));
-    } else if (message.timeoutMs > 0 && waitedMs > message.timeoutMs && message.recall()) {
-      message.refuse(new RpcError("TIMEOUT", `The ask timed out in the inbox of ${quote(this.ref.name)}`));
-    } else {
-      this.#run(message, now);
-    }
+    this.waitMs += now - message.arrivedAt;
+    if (!message.refuseIfStale(now)) this.#run(message, now);
   }
 
   #run(message: InboxMessage, startedAt: number): void {
@@ -262,7 +252,7 @@ export class Inbox implements Runnable, ContextInbox {
     this.#latestRun = context;
     this.#running++;
     try {
-      const outcome = this.#endpoint.handle(
+      const outcome = this.endpoint.handle(
         message.wantsReply ? "ask" : "send",
         message.content,
         context,
@@ -272,6 +262,8 @@ export class Inbox implements Runnable, ContextInbox {
         failIfDeadlocked(outcome, context);
         this.#unfinished ??= new Bag();
         this.#unfinished.add(message);
+        message.startedAt = startedAt;
+        this.#owner.slowHandlers?.watch(this);
         this.#awaitHandler(message, outcome, startedAt);
         return;
       }
@@ -305,7 +297,7 @@ export class Inbox implements Runnable, ContextInbox {
   /** One that has detached has no slot left to give up, but its end may still let others run. */
   #vacate(message: InboxMessage): void {
     if (!message.holdsSlot) {
-      this.#advance();
+      this.advance();
       return;
     }
     message.holdsSlot = false;
@@ -315,7 +307,7 @@ export class Inbox implements Runnable, ContextInbox {
   #release(): void {
     this.#running--;
     this.#latestRun = undefined;
-    this.#advance();
+    this.advance();
   }
 
   #succeeded(message: InboxMessage, value: unknown, startedAt: number): void {
@@ -342,7 +334,8 @@ export class Inbox implements Runnable, ContextInbox {
     const durationMs = clockMs() - startedAt;
     this.runMs += durationMs;
     const { limits, events } = this.#owner;
-    if (durationMs > limits.slowHandlerMs) events.slowHandler(this.ref.name, durationMs);
+    if (durationMs > limits.slowHandlerMs && !message.isReportedSlow)
+      events.slowHandler(this.ref.name, durationMs);
   }
 
   #runTask(task: Task, hook?: "onStart" | "onError"): void {
@@ -354,7 +347,7 @@ export class Inbox implements Runnable, ContextInbox {
         ? this.#owner.events.handlerError(this.ref.name, thrown, false)
         : this.#threw(thrown);
     const ended = (outcome: unknown): void => {
-      if (outcome instanceof DetachedReply) void outcome.promise.catch(report).then(() => this.#advance());
+      if (outcome instanceof DetachedReply) void this.#awaitHook(outcome.promise.catch(report));
       this.#release();
     };
     const threw = (thrown: unknown): void => {
@@ -372,9 +365,16 @@ export class Inbox implements Runnable, ContextInbox {
     }
   }
 
+  async #awaitHook(work: Promise<unknown>): Promise<void> {
+    this.#detachedHooks++;
+    await work;
+    this.#detachedHooks--;
+    this.advance();
+  }
+
   /** onError goes ahead of whatever else waits, as it belongs to the run that has just ended. */
   #threw(thrown: unknown, message?: InboxMessage, isReported = false): void {
-    const endpoint = this.#endpoint;
+    const endpoint = this.endpoint;
     const hasHook = endpoint.has("onError") && this.#state !== "stopped";
     this.#owner.events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
     if (!hasHook) return;

@@ -1,3 +1,7 @@
+import { setMaxListeners } from "node:events";
+import { RpcError } from "../common/errors.js";
+import { quote } from "../common/text.js";
+
 /** "failed" means that onStart threw. Such an endpoint refuses its messages. */
 export const ENDPOINT_STATES = ["starting", "ready", "failed", "draining", "stopped"] as const;
 export type EndpointState = (typeof ENDPOINT_STATES)[number];
@@ -8,6 +12,26 @@ export class Lifecycle {
   /** What onStart threw. */
   error: Error | undefined = undefined;
   #listeners: Set<() => void> | undefined;
+  #stopping: AbortController | undefined;
+  #isStopAnnounced = false;
+
+  /** Fires at `announceStop`. It is made on first use, since a signal and its reason cost more than a stop does. */
+  signalOf(endpoint: string): AbortSignal {
+    if (!this.#stopping) {
+      this.#stopping = new AbortController();
+      // Every subscription to the endpoint may listen.
+      setMaxListeners(0, this.#stopping.signal);
+      if (this.#isStopAnnounced) this.announceStop(endpoint);
+    }
+    return this.#stopping.signal;
+  }
+
+  announceStop(endpoint: string): void {
+    this.#isStopAnnounced = true;
+    this.enter("draining");
+    if (this.#stopping?.signal.aborted !== false) return;
+    this.#stopping.abort(new RpcError("ABORTED", `Endpoint ${quote(endpoint)} is stopping`));
+  }
 
   /** An endpoint that has begun to stop never goes back. */
   enter(state: EndpointState, error?: Error): void {

@@ -16,7 +16,7 @@ function finishedBy({ handled, failed }: Inbox): number {
 export function watchWaitForRoom(dispatcher: Dispatcher, uri: string): () => void {
   let cancel: () => void;
   const look = (earlier: ReadonlyMap<Inbox, number>): void => {
-    const crowded = dispatcher.all().flatMap(({ inbox }) => (inbox.backlog.isCrowded ? [inbox] : []));
+    const crowded = dispatcher.inboxes.filter(({ backlog }) => backlog.isCrowded);
     const stuck = crowded.filter(
       (inbox) => earlier.get(inbox) === finishedBy(inbox) && inbox.ref.uri !== uri,
     );

@@ -6,14 +6,15 @@ import type { Ref } from "../common/ref.js";
 import { finishesWithin } from "../common/waiting.js";
 import { isStream } from "../dialects/native/streams/sources.js";
 import { releaseStreams } from "../dialects/payloads.js";
+import type { Endpoint } from "../dispatch/endpoint.js";
 import { Family } from "../dispatch/family.js";
-import type { Fence } from "../dispatch/family-member.js";
+import type { Fence, KeyHandle } from "../dispatch/family-setup.js";
 import { intercepted } from "../dispatch/intercepted-endpoint.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import type { Protocol } from "./endpoint.js";
 import type { Parts } from "./parts.js";
 import type { Settings } from "./settings.js";
-import { type ClusterStats, type EndpointStats, endpointStats } from "./stats.js";
+import type { ClusterStats, EndpointStats } from "./stats.js";
 
 /** @internal Gives an env's way to a store. A test network uses it to cut the env off. */
 export type Reach = <Store extends object>(store: Store) => Store;
@@ -38,7 +39,19 @@ export interface FamilyOptions<F extends Fence> {
   readonly idleMs: number;
   /** Past this, one that is idle stops to make room. If none is, a new key is refused with OVERLOADED. */
   readonly maxEndpoints: number;
+  /** How long `create`, `onStart` and each step of a stop may take before the endpoint is abandoned. Default: 30,000. */
+  readonly hookTimeoutMs?: number | undefined;
 }
+
+/** @internal For a family whose endpoints this package makes or wraps itself. */
+export interface HostedFamilyOptions<F extends Fence> extends Omit<FamilyOptions<F>, "create"> {
+  create(key: string, fence: F, handle: KeyHandle): Endpoint | Promise<Endpoint>;
+  /** Whether its endpoints take an ask that has an idempotency key. */
+  readonly isDurable?: boolean;
+}
+
+/** @internal */
+export type HostedFamily = Family;
 
 /** The endpoints named `#family#key`, for every key. Each is made at its first message. */
 export interface EndpointFamily {
@@ -72,6 +85,8 @@ export interface Extension {
   copy(message: unknown): unknown;
   /** @throws ENDPOINT_EXISTS if the env has a family of this name. */
   setupFamily<F extends Fence>(name: string, options: FamilyOptions<F>): EndpointFamily;
+  /** @internal */
+  hostFamily<F extends Fence>(name: string, options: HostedFamilyOptions<F>): HostedFamily;
   /** Takes the hooks away. */
   close(): void;
 }
@@ -130,6 +145,7 @@ export class Extensions {
       stopStreams: (message, reason) => releaseStreams(payloads.attachmentsOf(message), reason),
       copy: (message) => payloads.restore(payloads.snapshot(message, undefined)),
       setupFamily: (name, options) => this.#setupFamily(name, options),
+      hostFamily: (name, options) => this.#hostFamily(name, options),
       close: () => void this.#hooks.delete(extension),
     };
     this.#hooks.set(extension, hooks);
@@ -138,7 +154,7 @@ export class Extensions {
 
   /** One row for each family, however many endpoints it has. */
   stats(): EndpointStats[] {
-    return ([...this.#parts.dispatcher.families.values()] as Family[]).map(familyStats);
+    return [...this.#parts.dispatcher.families].filter(({ isClosed }) => !isClosed).map(familyStats);
   }
 
   /** Runs the hooks, and returns what is left of `timeoutMs`. */
@@ -168,29 +184,42 @@ export class Extensions {
     for (const [key, rule] of Object.entries(FAMILY_OPTIONS)) {
       checkOption(`option ${key}`, Reflect.get(options, key), rule);
     }
+    if (options.hookTimeoutMs !== undefined)
+      checkOption("option hookTimeoutMs", options.hookTimeoutMs, rules.duration);
+    return this.#hostFamily<F>(name, {
+      idleMs: options.idleMs,
+      maxEndpoints: options.maxEndpoints,
+      hookTimeoutMs: options.hookTimeoutMs,
+      fenceFor: (key) => options.fenceFor(key),
+      create: async (key, fence, handle) => new UserEndpoint(handle.name, await options.create(key, fence)),
+    });
+  }
+
+  #hostFamily<F extends Fence>(name: string, options: HostedFamilyOptions<F>): Family {
     const { dispatcher, local } = this.#parts;
+    const { idleMs, maxEndpoints, hookTimeoutMs = 30_000, isDurable = false } = options;
     const prefix = familyPrefix(name);
     return new Family(dispatcher, {
       prefix,
-      idleMs: options.idleMs,
-      maxEndpoints: options.maxEndpoints,
+      idleMs,
+      maxEndpoints,
+      hookTimeoutMs,
+      isDurable,
       refTo: (endpoint) => local.ref(endpoint),
       fenceFor: (endpoint) => options.fenceFor(endpoint.slice(prefix.length)),
-      create: async (endpoint, fence) => {
-        const definition = await options.create(endpoint.slice(prefix.length), fence as F);
-        return intercepted(new UserEndpoint(endpoint, definition), this.#settings.incoming);
+      create: async (handle, fence) => {
+        const endpoint = await options.create(handle.name.slice(prefix.length), fence as F, handle);
+        return intercepted(endpoint, this.#settings.incoming);
       },
     });
   }
 }
 
-function familyStats({ prefix, past, inboxes }: Family): EndpointStats {
-  const name = `${prefix}*`;
-  const totals = { queued: 0, queuedBytes: 0, running: 0, ...past };
-  const fields = Object.keys(totals) as (keyof typeof totals)[];
+function familyStats({ prefix, past, queued, inboxes }: Family): EndpointStats {
+  const totals = { running: 0, ...past };
   for (const inbox of inboxes) {
-    const stats = endpointStats({ name, inbox });
-    for (const field of fields) totals[field] += stats[field];
+    totals.running += inbox.unfinished;
+    for (const total of ["handled", "failed", "waitMs", "runMs"] as const) totals[total] += inbox[total];
   }
-  return { name, ...totals };
+  return { name: `${prefix}*`, queued: queued.messages, queuedBytes: queued.bytes, ...totals };
 }

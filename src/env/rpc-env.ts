@@ -11,7 +11,6 @@ import { Waiters } from "../common/waiting.js";
 import { HELLO_ENDPOINT } from "../dialects/spark/bare-ask.js";
 import { envStopped } from "../dispatch/dispatcher.js";
 import type { Endpoint } from "../dispatch/endpoint.js";
-import { FamilyMember } from "../dispatch/family-member.js";
 import { intercepted } from "../dispatch/intercepted-endpoint.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import { RpcEndpointVerifier, VERIFIER_NAME } from "../dispatch/verifier.js";
@@ -275,9 +274,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
 
   /** The figures of this env's endpoints, peers, groups and clusters, as they are now. */
   stats(): EnvStats {
-    const endpoints = this.#parts.dispatcher
-      .all()
-      .filter(({ name, endpoint }) => !RESERVED_NAMES.includes(name) && !(endpoint instanceof FamilyMember));
+    const endpoints = this.#parts.dispatcher.all().filter(({ name }) => !RESERVED_NAMES.includes(name));
     return {
       uptimeMs: clockMs() - this.#startedAt,
       deadLetters: this.#parts.events.deadLetters,
@@ -356,6 +353,8 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   }
 
   async #close(timeoutMs: number): Promise<ShutdownReport> {
+    // The report counts only the keys that this shutdown loses.
+    this.#parts.dispatcher.abandonedKeys = 0;
     const leftMs = this.#extensions.isEmpty ? timeoutMs : await this.#extensions.shutDown(timeoutMs);
     return this.#stop(leftMs);
   }

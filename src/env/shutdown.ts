@@ -12,6 +12,8 @@ export interface ShutdownReport {
   readonly unfinishedHandlers: number;
   /** Messages that were still in an inbox or an outbox. Each is a failed ask or a dead letter. */
   readonly droppedMessages: number;
+  /** Keys that were given up before their `onStop` had ended. What only that hook saves may be lost. */
+  readonly abandonedKeys: number;
 }
 
 /** @internal Drains for up to `timeoutMs`, and then closes whatever is left. */
@@ -29,7 +31,13 @@ export async function shutDown(parts: Parts, reason: RpcError, timeoutMs: number
   await events.lettersDelivered;
   direct.deadlines.close();
   keepAlive.close();
-  return { timedOut, unfinishedHandlers: running, droppedMessages: queued + unsent };
+  const { abandonedKeys } = dispatcher;
+  return {
+    timedOut: timedOut || abandonedKeys > 0,
+    abandonedKeys,
+    unfinishedHandlers: running,
+    droppedMessages: queued + unsent,
+  };
 }
 
 async function drain(

@@ -17,6 +17,8 @@ export interface Capacity {
   readonly limit: Load;
   /** From here a sender gets no credit until its own messages have had their turn. */
   readonly crowded: Load;
+  /** The same for all the keys of a family together. */
+  readonly familyCrowded: Load;
   /** What a thread, which cannot borrow, may have on its way to one endpoint. No share is larger. */
   readonly window: Load;
 }
@@ -25,7 +27,12 @@ export function inboxCapacity(limits: Pick<Limits, "maxInboxMessages" | "maxInbo
   const limit: Load = { messages: limits.maxInboxMessages, bytes: limits.maxInboxBytes };
   const part = (divisor: number, most: Load): Load =>
     loadOf((unit) => Math.max(1, Math.min(Math.floor(limit[unit] / divisor), most[unit])));
-  return { limit, crowded: part(2, LARGEST_CROWD), window: part(4, LARGEST_WINDOW) };
+  return {
+    limit,
+    crowded: part(2, LARGEST_CROWD),
+    familyCrowded: part(2, limit),
+    window: part(4, LARGEST_WINDOW),
+  };
 }
 
 /** What the n-th connection may always have on its way to each endpoint: a tenth of the limit, divided by n. */

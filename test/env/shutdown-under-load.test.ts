@@ -13,7 +13,7 @@ import {
   uriOf,
 } from "../support/envs.js";
 
-const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0 };
+const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0, abandonedKeys: 0 };
 const AMPLE = { timeoutMs: 50_000 };
 
 describe.each(DIALECTS)("a shutdown under load, in the %s dialect,", (_name, dialect) => {
@@ -63,7 +63,7 @@ describe.each(DIALECTS)("a shutdown under load, in the %s dialect,", (_name, dia
     await until(() => inboxOf(server).queued === 2);
 
     const report = await server.shutdown({ timeoutMs: 50 });
-    expect(report).toEqual({ timedOut: true, unfinishedHandlers: 1, droppedMessages: 2 });
+    expect(report).toEqual({ timedOut: true, unfinishedHandlers: 1, droppedMessages: 2, abandonedKeys: 0 });
     expect(signals.map((signal) => signal.reason.code)).toEqual(["ENV_STOPPED"]);
     expect(letters.items).toMatchObject([{ direction: "incoming", message: "queued too" }]);
     expect(await Promise.all(failures)).toMatchObject([

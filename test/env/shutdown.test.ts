@@ -3,7 +3,7 @@ import { expect, it } from "vitest";
 import { echo, heldDials, inBothDialects, never, resolvingTo, watcher } from "../dialects/both-dialects.js";
 import { createEnv, deferred, failureOf, mockServer, recorder, uriOf } from "../support/envs.js";
 
-const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0 };
+const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0, abandonedKeys: 0 };
 
 inBothDialects(({ env, pair }) => {
   it("tells a worker that only sends, once, under the address it dialled, that its coordinator closed", async () => {
@@ -67,7 +67,7 @@ inBothDialects(({ env, pair }) => {
     await client.setupEndpointRef(ref.uri);
     await signals.reach(1);
     const report = await server.shutdown({ timeoutMs: 20 });
-    expect(report).toEqual({ timedOut: true, unfinishedHandlers: 1, droppedMessages: 1 });
+    expect(report).toEqual({ timedOut: true, unfinishedHandlers: 1, droppedMessages: 1, abandonedKeys: 0 });
     expect(await errors).toMatchObject([
       { code: "ENV_STOPPED", delivery: "unknown" },
       { code: "ENV_STOPPED", delivery: "not-handled" },

@@ -428,7 +428,12 @@ describe("the end of a group", () => {
     const { group, client } = await readyGroup([server]);
     const last = deferred();
     client.setupEndpoint("user", { onStop: () => group.ask("bye").then(last.resolve, last.reject) });
-    expect(await client.shutdown()).toEqual({ timedOut: false, unfinishedHandlers: 0, droppedMessages: 0 });
+    expect(await client.shutdown()).toEqual({
+      timedOut: false,
+      unfinishedHandlers: 0,
+      droppedMessages: 0,
+      abandonedKeys: 0,
+    });
     expect(await last.promise).toBe(server.port);
     expect((await failureOf(group.ask(1))).code).toBe("ENV_STOPPED");
   });

@@ -2,7 +2,7 @@ import { RpcError } from "flintwire";
 import { describe, expect, test } from "vitest";
 import { connectedPair, createEnv, deferred, failureOf, proxyTo, uriOf } from "../support/envs.js";
 
-const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0 };
+const CLEAN = { timedOut: false, unfinishedHandlers: 0, droppedMessages: 0, abandonedKeys: 0 };
 
 /** Resolves when the peer holds the questions of `count` watches: they are written, and a later lookup is answered. */
 async function watchesStand(client, ref, count = 1) {

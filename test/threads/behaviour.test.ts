@@ -376,7 +376,12 @@ describe.each([
   test("handles what it has before a shutdown ends", async () => {
     const { env, local } = await host({ threads });
     const replies = Promise.all(upTo(20).map((value) => local.ask({ type: "echo", value })));
-    expect(await env.shutdown()).toEqual({ timedOut: false, unfinishedHandlers: 0, droppedMessages: 0 });
+    expect(await env.shutdown()).toEqual({
+      timedOut: false,
+      unfinishedHandlers: 0,
+      droppedMessages: 0,
+      abandonedKeys: 0,
+    });
     expect(await replies).toEqual(upTo(20));
   });
 

@@ -104,6 +104,7 @@ describe("messages that a lone thread was given early", () => {
     expect(await env.shutdown({ timeoutMs: 50 })).toMatchObject({
       unfinishedHandlers: 1,
       droppedMessages: 1,
+      abandonedKeys: 0,
     });
     expect((await Promise.all(failures)).map(({ delivery }) => delivery)).toEqual(["unknown", "not-handled"]);
     expect(runsOf([2])).toEqual([0]);

@@ -287,7 +287,11 @@ export class NativeValues implements StreamConnection {
     try {
       for (const attachment of attachments as object[]) {
         if (isStream(attachment)) {
-          const origin = replyTo && { requestId: replyTo.idLow, abort: replyTo.abort.bind(replyTo) };
+          const origin = replyTo && {
+            requestId: replyTo.idLow,
+            abort: replyTo.abort.bind(replyTo),
+            keeper: replyTo.streamKeeper,
+          };
           const id = inScope(replyTo?.scope, () => this.mux.offer(attachment, origin));
           streamIds.push(id);
           writer.u8(Attachment.stream);

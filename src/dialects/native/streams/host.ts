@@ -1,5 +1,6 @@
 import type { ByteReader, ByteWriter } from "../../../common/bytes.js";
 import type { RpcError } from "../../../common/errors.js";
+import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
 import type { StreamWindows } from "../../../flow/stream-window.js";
 import type { Handles } from "../handles.js";
 
@@ -50,6 +51,7 @@ export interface StreamOrigin {
   readonly requestId: number;
   /** Fires the signal of the handler that replied. */
   abort(reason: RpcError): void;
+  readonly keeper: StreamKeeper | undefined;
 }
 
 /** Either end of a stream. */

@@ -11,13 +11,15 @@ interface Reply {
 export class Replies {
   readonly #byRequest = new Map<number, Reply>();
 
-  add({ requestId }: StreamOrigin, stream: OutgoingStream): void {
+  add({ requestId, keeper }: StreamOrigin, stream: OutgoingStream): void {
     const reply = this.#byRequest.get(requestId) ?? { streams: new Set(), cutShort: undefined };
     this.#byRequest.set(requestId, reply);
     reply.streams.add(stream);
+    keeper?.streamOpened(stream);
   }
 
   remove(origin: StreamOrigin, stream: OutgoingStream, reason: RpcError | undefined): void {
+    origin.keeper?.streamClosed(stream);
     const reply = this.#byRequest.get(origin.requestId);
     if (!reply?.streams.delete(stream)) return;
     reply.cutShort ??= reason;

@@ -1,0 +1,32 @@
+import type { EndpointRef } from "../calls/endpoint-ref.js";
+import type { RpcError } from "../common/errors.js";
+import type { Endpoint } from "./endpoint.js";
+
+/** The right of some endpoints to answer, which they may lose at any moment. */
+export interface Fence {
+  /** Why the right is lost, or nothing while it holds. It is called before each handler and each reply. */
+  check(): RpcError | undefined;
+}
+
+/** @internal What the maker of a key's endpoint may do with it. */
+export interface KeyHandle {
+  /** The endpoint's, which is `#family#key`. */
+  readonly name: string;
+  /** Stops the endpoint, which begins no other message, and makes a new one that gets the waiting messages. */
+  discard(): void;
+}
+
+/** @internal */
+export interface FamilySetup {
+  /** What the name of each endpoint begins with. */
+  readonly prefix: string;
+  readonly idleMs: number;
+  readonly maxEndpoints: number;
+  readonly hookTimeoutMs: number;
+  /** Only a durable endpoint takes an ask that has an idempotency key. */
+  readonly isDurable: boolean;
+  refTo(name: string): EndpointRef;
+  /** The fence for an endpoint that starts now, or a promise after which to ask again. It throws to refuse. */
+  fenceFor(name: string): Fence | Promise<void>;
+  create(handle: KeyHandle, fence: Fence): Promise<Endpoint>;
+}

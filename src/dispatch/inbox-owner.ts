@@ -1,0 +1,27 @@
+import type { Limits } from "../common/limits.js";
+import type { Load } from "../flow/load.js";
+import type { Inbox } from "./inbox.js";
+import type { InboxMessage } from "./inbox-message.js";
+import type { MessageLoop } from "./message-loop.js";
+import type { SlowHandlers } from "./slow-handlers.js";
+
+/** Where an inbox reports. `isHeard` means that a caller or an onError gets the error too. */
+export interface InboxEvents {
+  handlerError(endpoint: string, error: unknown, isHeard: boolean, message?: InboxMessage): void;
+  slowHandler(endpoint: string, durationMs: number, isRunning?: boolean): void;
+  warning(text: string): void;
+}
+
+/** Whoever has an inbox: the Dispatcher, a family, or an endpoint's thread. */
+export interface InboxOwner {
+  readonly env: object;
+  readonly limits: Pick<Limits, "maxRunningHandlers" | "slowHandlerMs">;
+  readonly crowded: Load;
+  readonly events: InboxEvents;
+  readonly loop: MessageLoop;
+  readonly slowHandlers?: SlowHandlers;
+  /** The endpoint has called `context.stop()`. */
+  stopRequested(inbox: Inbox): void;
+  /** The inbox has stopped, and owes no reply. This may be called more than once. */
+  retired(inbox: Inbox): void;
+}

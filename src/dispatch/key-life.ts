@@ -1,0 +1,143 @@
+import { RpcError } from "../common/errors.js";
+
+// At most one endpoint of a key runs at a time, detached work included. The one exception is an endpoint
+// that overran hookTimeoutMs: it is abandoned, and the key goes on without it.
+//
+//   absent ──review──► starting ──started──► serving
+//      ▲                   │ stop, discard, startFailed │ stop, discard
+//      └───ended─────── stopping ◄──────────────────────┘
+//
+// A message is either accepted by the current endpoint, or waits for the next. Messages keep their order,
+// and those that wait are refused all together or not at all. Nothing here does I/O or reads a clock.
+
+export type KeyState = "absent" | "starting" | "serving" | "stopping";
+
+/** The user's code that a start or a stop is waiting for. Each step has hookTimeoutMs. */
+export type Step = "create" | "onStart" | "handler" | "onStop";
+
+/** What a key's life can ask and have done. `Right` is the right to run the key here. */
+export interface KeyActions<Right> {
+  readonly hasWaiting: boolean;
+  /** Gives the right, the reason why there is none, or nothing if a `review` follows once that is known. */
+  claim(): Right | RpcError | undefined;
+  /** Begins to make an endpoint, which accepts the waiting messages. Returns the error if there is no room. */
+  start(right: Right): RpcError | undefined;
+  refuseWaiting(error: RpcError): void;
+  /** The endpoint accepts no more. It handles what it has, and then runs onStop. */
+  beginStop(): void;
+  /** Puts the accepted messages that have not begun ahead of those that wait. */
+  takeBack(): void;
+  failAccepted(error: RpcError): void;
+  /** Fires the endpoint's signals, and never runs its code again. */
+  abandon(): void;
+  /** Warns that `step` has run out of time, and returns the error for a start that it has failed. */
+  overran(step: Step): RpcError;
+  /** Has `timedOut` called after hookTimeoutMs, in place of any earlier deadline. */
+  setDeadline(): void;
+  clearDeadline(): void;
+  /** The key has no endpoint and no messages, so nothing need be kept. */
+  forget(): void;
+}
+
+/** The life of one key on one host. Each method is an event. */
+export class KeyLife<Right> {
+  state: KeyState = "absent";
+  readonly #key: KeyActions<Right>;
+  #step: Step | undefined = undefined;
+  /** The next endpoint is to start even if no message waits. */
+  #isWanted = false;
+
+  constructor(key: KeyActions<Right>) {
+    this.#key = key;
+  }
+
+  /** Whether a new message goes to the current endpoint. Otherwise it waits. */
+  get accepts(): boolean {
+    return this.state === "starting" || this.state === "serving";
+  }
+
+  get #isInStart(): boolean {
+    return this.#step === "create" || this.#step === "onStart";
+  }
+
+  /** A message has begun to wait, or the answer to `claim` may have changed. */
+  review(): void {
+    if (this.accepts) return;
+    const key = this.#key;
+    if (key.hasWaiting || this.#isWanted) {
+      const right = key.claim();
+      if (right === undefined) return;
+      const refusal = right instanceof RpcError ? right : this.#startIfAbsent(right);
+      if (!refusal) return;
+      this.#isWanted = false;
+      key.refuseWaiting(refusal);
+    }
+    if (this.state === "absent" && !key.hasWaiting) key.forget();
+  }
+
+  /** The user's code for `step` begins. A handler has a deadline only once the stop has begun. */
+  entered(step: Step): void {
+    if (step === "handler" && this.state !== "stopping") return;
+    this.#step = step;
+    this.#key.setDeadline();
+  }
+
+  started(): void {
+    this.#step = undefined;
+    this.#key.clearDeadline();
+    if (this.state === "starting") this.state = "serving";
+    else this.entered("handler");
+  }
+
+  startFailed(error: RpcError): void {
+    this.stop();
+    this.entered("handler");
+    this.#key.failAccepted(error);
+  }
+
+  /** The endpoint stops once it has handled what it has accepted. */
+  stop(): void {
+    if (!this.accepts) return;
+    const isServing = this.state === "serving";
+    this.state = "stopping";
+    if (isServing) this.entered("handler");
+    this.#key.beginStop();
+  }
+
+  /** The endpoint stops, and begins no other message. With `isWanted`, another follows it even if none waits. */
+  discard(isWanted = false): void {
+    if (this.state === "absent") return;
+    this.#isWanted ||= isWanted;
+    this.#key.takeBack();
+    this.stop();
+    this.review();
+  }
+
+  timedOut(): void {
+    if (!this.#step) return;
+    const error = this.#key.overran(this.#step);
+    const isInStart = this.#isInStart;
+    this.stop();
+    if (isInStart) this.#key.failAccepted(error);
+    else this.#key.takeBack();
+    this.#key.abandon();
+    this.ended();
+  }
+
+  /** The endpoint has run onStop, and has no detached work and no open stream. */
+  ended(): void {
+    this.state = "absent";
+    this.#step = undefined;
+    this.#key.clearDeadline();
+    this.review();
+  }
+
+  #startIfAbsent(right: Right): RpcError | undefined {
+    if (this.state !== "absent") return undefined;
+    const refusal = this.#key.start(right);
+    if (refusal) return refusal;
+    this.state = "starting";
+    this.#isWanted = false;
+    return undefined;
+  }
+}

@@ -1,0 +1,154 @@
+import { RpcError } from "../common/errors.js";
+import { quote } from "../common/text.js";
+import { setDeadline } from "../common/waiting.js";
+import type { Backlog } from "./backlog.js";
+import { FamilyMember, type MemberOwner } from "./family-member.js";
+import type { Fence } from "./family-setup.js";
+import type { InboxMessage } from "./inbox-message.js";
+import { type KeyActions, KeyLife, type Step } from "./key-life.js";
+import { isThenable, startFailed } from "./outcomes.js";
+
+/** What a key needs of its family. */
+export interface KeyOwner extends MemberOwner {
+  newBacklog(): Backlog;
+  /** Makes room for one more endpoint. Returns the end to wait for, if another has to stop, or why there is none. */
+  makeRoom(name: string): Promise<void> | RpcError | undefined;
+  added(member: FamilyMember): void;
+  stopping(member: FamilyMember): void;
+  forget(key: Key): void;
+}
+
+/** One key of a family: its current endpoint, and the messages that wait for the next. It does what its life decides. */
+export class Key implements KeyActions<Fence> {
+  readonly name: string;
+  readonly life: KeyLife<Fence> = new KeyLife(this);
+  /** The latest endpoint, which may have ended. */
+  member: FamilyMember | undefined = undefined;
+  waiting: Backlog | undefined = undefined;
+  readonly #owner: KeyOwner;
+  #isUndecided = false;
+  #cancelDeadline: (() => void) | undefined = undefined;
+
+  constructor(owner: KeyOwner, name: string) {
+    this.name = name;
+    this.#owner = owner;
+  }
+
+  get hasWaiting(): boolean {
+    return this.waiting !== undefined && this.waiting.messages > 0;
+  }
+
+  /** Where a new message would wait. */
+  get backlog(): Backlog {
+    if (this.life.accepts) return this.#member.inbox.backlog;
+    this.waiting ??= this.#owner.newBacklog();
+    return this.waiting;
+  }
+
+  get #member(): FamilyMember {
+    return this.member as FamilyMember;
+  }
+
+  post(message: InboxMessage): void {
+    if (this.life.accepts) {
+      this.#member.inbox.post(message);
+      return;
+    }
+    message.arrive();
+    this.backlog.push(message);
+    this.life.review();
+  }
+
+  claim(): Fence | RpcError | undefined {
+    if (this.#isUndecided) return undefined;
+    try {
+      const fence = this.#owner.setup.fenceFor(this.name);
+      if (!isThenable(fence)) return fence;
+      this.#isUndecided = true;
+      fence.then(
+        () => this.#decided(),
+        (thrown: unknown) => this.#decided(this.#asRefusal(thrown)),
+      );
+      return undefined;
+    } catch (thrown) {
+      return this.#asRefusal(thrown);
+    }
+  }
+
+  start(fence: Fence): RpcError | undefined {
+    const { name, life } = this;
+    const after = fence.check() ?? this.#owner.makeRoom(name);
+    if (after instanceof RpcError) return after;
+    const { backlog } = this;
+    this.waiting = undefined;
+    this.member = new FamilyMember(this.#owner, { name, life, fence, backlog, after });
+    this.#owner.added(this.member);
+    return undefined;
+  }
+
+  refuseWaiting(error: RpcError): void {
+    const { waiting } = this;
+    this.waiting = undefined;
+    waiting?.clear((message) => message.refuse(error));
+  }
+
+  beginStop(): void {
+    this.#owner.stopping(this.#member);
+    this.#member.beginStop();
+  }
+
+  takeBack(): void {
+    if (this.#member.inbox.backlog.messages === 0) return;
+    const accepted = this.#takeAccepted();
+    this.waiting?.clear((message) => accepted.push(message));
+    this.waiting = accepted;
+  }
+
+  failAccepted(error: RpcError): void {
+    this.#takeAccepted().clear((message) => message.refuse(error));
+  }
+
+  abandon(): void {
+    const text = `Endpoint ${quote(this.name)} was abandoned, because it did not stop within hookTimeoutMs`;
+    this.#member.abandon(new RpcError("TIMEOUT", text));
+  }
+
+  overran(step: Step): RpcError {
+    const { events, setup } = this.#owner;
+    const what = this.#member.inbox.lifecycle.state === "stopped" ? "detached work" : step;
+    const text = `its ${what} did not end within hookTimeoutMs (${setup.hookTimeoutMs})`;
+    events.warning(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
+    return startFailed(this.name, new RpcError("TIMEOUT", text));
+  }
+
+  setDeadline(): void {
+    this.clearDeadline();
+    this.#cancelDeadline = setDeadline(this.#owner.setup.hookTimeoutMs, () => this.life.timedOut());
+  }
+
+  clearDeadline(): void {
+    this.#cancelDeadline?.();
+    this.#cancelDeadline = undefined;
+  }
+
+  forget(): void {
+    this.#owner.forget(this);
+  }
+
+  /** The backlog is taken whole, so that its senders stay held back and nothing is copied. */
+  #takeAccepted(): Backlog {
+    return this.#member.inbox.replaceBacklog(this.#owner.newBacklog());
+  }
+
+  #decided(refusal?: RpcError): void {
+    this.#isUndecided = false;
+    if (refusal) this.refuseWaiting(refusal);
+    this.life.review();
+  }
+
+  #asRefusal(thrown: unknown): RpcError {
+    if (thrown instanceof RpcError) return thrown;
+    this.#owner.events.handlerError(this.name, thrown, false);
+    return startFailed(this.name, thrown);
+  }
+}

@@ -1,0 +1,44 @@
+import { clockMs, systemClock } from "../common/clock.js";
+import type { InboxMessage } from "./inbox-message.js";
+
+/** A handler is reported within this part of slowHandlerMs after it has become slow. */
+const LATENESS = 0.5;
+
+export interface WatchedInbox {
+  /** Belongs to {@link SlowHandlers}. */
+  isWatched: boolean;
+  readonly unfinishedMessages: readonly InboxMessage[];
+}
+
+/** Reports each handler that passes slowHandlerMs, while it still runs. One timer serves all of an env's inboxes. */
+export class SlowHandlers {
+  readonly #slowMs: number;
+  readonly #report: (endpoint: string, durationMs: number) => void;
+  readonly #inboxes: WatchedInbox[] = [];
+
+  constructor(slowMs: number, report: (endpoint: string, durationMs: number) => void) {
+    this.#slowMs = slowMs;
+    this.#report = report;
+  }
+
+  /** Call when a handler of the inbox has returned a promise. */
+  watch(inbox: WatchedInbox): void {
+    if (inbox.isWatched || this.#slowMs === Infinity) return;
+    inbox.isWatched = true;
+    if (this.#inboxes.push(inbox) === 1) systemClock.after(this.#slowMs * LATENESS, () => this.#look());
+  }
+
+  #look(): void {
+    const now = clockMs();
+    for (const inbox of this.#inboxes.splice(0)) {
+      inbox.isWatched = false;
+      for (const message of inbox.unfinishedMessages) {
+        if (message.isReportedSlow) continue;
+        const durationMs = now - message.startedAt;
+        message.isReportedSlow = durationMs > this.#slowMs;
+        if (message.isReportedSlow) this.#report(message.endpoint, durationMs);
+        else this.watch(inbox);
+      }
+    }
+  }
+}
