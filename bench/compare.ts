@@ -4,7 +4,7 @@ import { Command } from "commander";
 import { formatNumber } from "./harness/figures.js";
 import { list, positive } from "./harness/flags.js";
 import { MACHINE } from "./harness/processes.js";
-import { buildIn, buildOf, WORKING_TREE } from "./harness/released.js";
+import { buildIn, buildOf, RELEASED_COMMIT, WORKING_TREE } from "./harness/released.js";
 import { Run } from "./harness/run.js";
 import { estimateRatio, geometricMean } from "./harness/statistics.js";
 import { printTable } from "./harness/tables.js";
@@ -17,7 +17,7 @@ const TURNS = 4;
 const names = HOT_PATHS.map(({ name }) => name);
 const program = new Command("npm run bench:compare --")
   .description("Compares the working tree with a commit, and says which differences are beyond the noise.")
-  .argument("[commit]", "a commit, or the folder of a checkout that has been built", "HEAD")
+  .argument("[commit]", "a commit, or the folder of a checkout that has been built", RELEASED_COMMIT.slice(0, 7))
   .option("-w, --workloads <names>", "with commas between", list, names)
   .option("-r, --rounds <count>", "rounds, each in new processes", positive, 6)
   .option(

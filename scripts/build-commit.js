@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
-export const RELEASED_COMMIT = "20c3019a81812768ca123655cebea5f48cfb5530";
+export const RELEASED_COMMIT = "0800407a71ed2f1b59639d400a6af949efd481df";
 
 const REPOSITORY = fileURLToPath(new URL("..", import.meta.url));
 

@@ -10,6 +10,8 @@ interface Builder {
 
 const builder: Builder = await import(pathToFileURL(projectPath("scripts/build-commit.js")).href);
 
+export const { RELEASED_COMMIT } = builder;
+
 /** The URL of the entry point of a checkout that has been built. */
 export function buildIn(folder: string): string {
   return pathToFileURL(createRequire(join(folder, "package.json")).resolve("flintwire")).href;
@@ -23,5 +25,5 @@ export function buildOf(commit: string): string {
 }
 
 export async function releasedBuild(): Promise<string> {
-  return buildOf(builder.RELEASED_COMMIT);
+  return buildOf(RELEASED_COMMIT);
 }

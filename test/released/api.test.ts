@@ -49,11 +49,11 @@ describe("the check of types, on an edited copy of the release", () => {
       ["common/errors", "readonly code:", "readonly added: number; readonly code:"],
       ["common/ref", "readonly waitForPeer?", "readonly added?: number; readonly waitForPeer?"],
       ["common/ref", "readonly name:", "added(): void; $&"],
-      ["rpc/endpoint", "readonly sender:", "readonly added: number; readonly sender:"],
-      ["rpc/endpoint", "concurrency?:", "onAdded?(): void; concurrency?:"],
-      ["rpc/options", "readonly port:", "readonly added: number; readonly port:"],
-      ["rpc/env", "stats(): EnvStats;", "stats(added?: number): EnvStats; added(): void;"],
-      ["rpc/env", "openChannel(uri: string", "openChannel(uri: string | URL"],
+      ["env/endpoint", "readonly sender:", "readonly added: number; readonly sender:"],
+      ["env/endpoint", "concurrency?:", "onAdded?(): void; concurrency?:"],
+      ["env/options", "readonly port:", "readonly added: number; readonly port:"],
+      ["env/rpc-env", "stats(): EnvStats;", "stats(added?: number): EnvStats; added(): void;"],
+      ["env/rpc-env", "openChannel(uri: string", "openChannel(uri: string | URL"],
       ["rpc/threads/isolated-endpoint", '"auto" |', '"auto" | "added" |'],
       ["transport/managed-buffer", "release()", "added(): void; release()"],
     );
@@ -62,23 +62,23 @@ describe("the check of types, on an edited copy of the release", () => {
 
   test.each<[string, Edit, RegExp]>([
     ["a lost type", ["index", "DeadLetter, ", ""], /no exported member.*DeadLetter/],
-    ["a lost method", ["rpc/env", "stats(): EnvStats;", ""], /"stats"/],
+    ["a lost method", ["env/rpc-env", "stats(): EnvStats;", ""], /"stats"/],
     ["a lost static method", ["transport/managed-buffer", "static fromFile", "static other"], /"fromFile"/],
-    ["a lost member of the context", ["rpc/endpoint", "readonly sender:", "readonly other:"], /"sender"/],
-    ["a lost option", ["rpc/options", "readonly portRetries:", "readonly other:"], /"portRetries"/],
-    ["a lost option of one method", ["rpc/env", "readonly timeoutMs?", "readonly other?"], /"timeoutMs"/],
-    ["a lost optional parameter", ["rpc/env", ", options?: AskOptions", ""], /"1"/],
+    ["a lost member of the context", ["env/endpoint", "readonly sender:", "readonly other:"], /"sender"/],
+    ["a lost option", ["env/options", "readonly portRetries:", "readonly other:"], /"portRetries"/],
+    ["a lost option of one method", ["env/rpc-env", "readonly timeoutMs?", "readonly other?"], /"timeoutMs"/],
+    ["a lost optional parameter", ["env/rpc-env", ", options?: AskOptions", ""], /"1"/],
     ["a lost error code", ["common/errors", '"DEADLOCK", ', ""], /"DEADLOCK"/],
     ["a new required option", ["common/ref", "readonly waitForPeer?", "readonly must: 1; $&"], /'must'/],
     ["a narrower option", ["rpc/threads/isolated-endpoint", '"auto" |', ""], /"auto"/],
-    ["a narrower parameter", ["rpc/env", "URL | string", "URL"], /moduleUrl/],
+    ["a narrower parameter", ["env/rpc-env", "URL | string", "URL"], /moduleUrl/],
     [
       "a narrower constructor",
       ["spark/blocks", "constructor(appId: string", 'constructor(appId: "a"'],
       /appId/,
     ],
-    ["a wider result", ["rpc/env", "stats(): EnvStats", "$& | undefined"], /stats/],
-    ["a wider argument for a callback", ["rpc/events", "warn(fields: object", "$& | null"], /warn/],
+    ["a wider result", ["env/rpc-env", "stats(): EnvStats", "$& | undefined"], /stats/],
+    ["a wider argument for a callback", ["common/events", "warn(fields: object", "$& | null"], /warn/],
   ])("finds %s", (_, edit, complaint) => {
     expect(breaksAfter(edit).join("\n")).toMatch(complaint);
   });

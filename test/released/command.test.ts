@@ -57,5 +57,7 @@ test("the check finds what an edited help has lost", () => {
     "get needs 1 arguments",
     "get -f",
     "top --interval <value>",
+    "block needs 2 arguments",
+    "block -f",
   ]);
 });

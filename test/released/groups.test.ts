@@ -18,7 +18,7 @@ test("the release is a member beside today's code, while it has the endpoint", a
   await statesBecome(group, ["ready", "ready"]);
 });
 
-test("a watch of the release sees a stop, and takes a shutdown for a lost connection", async () => {
+test("a watch of the release sees a stop, and a shutdown", async () => {
   const { server, client, ref } = await connect(toRelease, {});
   const other = client.endpointRef(server.setupEndpoint("other", {}).uri);
   const first = client.watch(ref);
@@ -26,14 +26,13 @@ test("a watch of the release sees a stop, and takes a shutdown for a lost connec
   await server.stop(server.endpointRef(ref.uri));
   expect(await first).toEqual({ reason: "stopped" });
   expect(await client.watch(ref)).toEqual({ reason: "not-found" });
-  // Begun only now, so that its next lookup does not fall inside the shutdown.
   const second = client.watch(other);
   await client.started(other);
   await server.shutdown();
-  expect((await second).reason).toBe("unreachable");
+  expect(await second).toEqual({ reason: "stopped" });
 });
 
-test("the release's timeout is a deadline here, and it reads a new code as not-handled", async () => {
+test("the release's timeout is a deadline here, and it reads an interceptor's refusal as not-handled", async () => {
   const incoming = ({ message }, next) => {
     if (message === "denied") throw new fromRelease.serving.RpcError("PERMISSION_DENIED", "No entry");
     return next();
@@ -42,7 +41,7 @@ test("the release's timeout is a deadline here, and it reads a new code as not-h
   const { ref } = await connect(fromRelease, endpoint, { server: { interceptors: [{ incoming }] } });
   expect(await ref.ask("left", { timeoutMs: 50_000 })).toSatisfy((ms) => ms > 40_000 && ms <= 50_000);
   expect(await failureOf(ref.ask("denied"))).toMatchObject({
-    message: expect.stringMatching(/^No entry/),
+    code: "PERMISSION_DENIED",
     delivery: "not-handled",
   });
 });

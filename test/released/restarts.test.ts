@@ -10,8 +10,8 @@ test("today's server leaves a released client in no doubt as it restarts", async
   expect(counts["not-handled"]).toBeGreaterThan(0);
 });
 
-test("today's client tells the truth about a released server's restarts", async () => {
+test("a released server leaves today's client in no doubt as it restarts", async () => {
   const counts = await restartUnderLoad({ Server: release, Client: today, restarts: 30 });
-  expect(counts).toMatchObject({ untrue: 0, timedOut: 0 });
+  expect(counts).toMatchObject({ unknown: 0, untrue: 0, timedOut: 0 });
   expect(counts["not-handled"]).toBeGreaterThan(0);
 });

@@ -1,25 +1,18 @@
-import { describe, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { socketPath } from "../pipes/support.js";
-import { failureOf } from "../support/envs.js";
-import { connect, DIRECTIONS } from "./support/pairs.js";
+import { createEnv } from "../support/envs.js";
+import { connect, DIRECTIONS, PAIRINGS } from "./support/pairs.js";
 
-const [, todayCallsRelease] = DIRECTIONS;
 const relay = { receiveAndReply: (ref) => ref.ask("ping") };
+const pong = { receiveAndReply: () => "pong" };
 
-describe.each(["native", "spark"] as const)(
-  "the release, which has no Unix sockets, in the %s dialect",
-  (dialect) => {
-    const pairing = { ...todayCallsRelease, dialect };
+test.each(PAIRINGS)("a caller on a Unix socket is called back when $direction, in $dialect", async (pairing) => {
+  const { client, ref } = await connect(pairing, relay, { client: { path: socketPath() } });
+  expect(await ref.ask(client.setupEndpoint("mine", pong))).toBe("pong");
+});
 
-    test("calls back an env that listens on one, over the connection that it made", async () => {
-      const { client, ref } = await connect(pairing, relay, { client: { path: socketPath() } });
-      expect(await ref.ask(client.setupEndpoint("mine", { receiveAndReply: () => "pong" }))).toBe("pong");
-    });
-
-    test("is not sent a third env's ref to one", async () => {
-      const { client, ref } = await connect(pairing, relay);
-      const error = await failureOf(ref.ask(client.endpointRef(`spark://third@unix:${socketPath()}`)));
-      expect(error).toMatchObject({ code: "UNENCODABLE", message: expect.stringContaining("Unix socket") });
-    });
-  },
-);
+test.each(DIRECTIONS)("a ref to a third env's Unix socket is passed on when $direction", async (pairing) => {
+  const { client, ref } = await connect(pairing, relay);
+  const third = (await createEnv({ path: socketPath() })).setupEndpoint("third", pong);
+  expect(await ref.ask(client.endpointRef(third.uri))).toBe("pong");
+});

@@ -9,9 +9,9 @@ export const TODAY = resolve(".");
 
 export const manifestOf = (folder: string) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
 
-/** The release's entry points, as a program imports them. */
+/** The release's entry points, as a program imports them. Only a bundler names thread-main, which exports nothing. */
 export const ENTRIES = Object.keys(manifestOf(RELEASE).exports)
-  .filter((path) => !path.endsWith(".json"))
+  .filter((path) => path !== "./package.json" && path !== "./thread-main")
   .map((path) => `flintwire${path.slice(1)}`);
 
 export function load(folder: string, entry = "flintwire") {

@@ -28,7 +28,7 @@ export interface Pairing {
   readonly dialect?: "native" | "spark";
 }
 
-async function createEnv(library: Library, options: Options) {
+export async function createEnv(library: Library, options: Options) {
   const env = await library.RpcEnv.create(options);
   onTestFinished(async () => void (await env.shutdown({ timeoutMs: 200 })));
   return env;
