@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { apiChecks } from "./support/api-checks.js";
 import { ENTRIES, load, RELEASE, TODAY } from "./support/packages.js";
 import { compile, createProject } from "./support/project.js";
+import { upgraded } from "./support/upgrade-steps.js";
 
 type Edit = readonly [file: string, from: string | RegExp, to: string];
 
@@ -24,7 +25,7 @@ test("the release's tests of inference compile against today's types", () => {
   const folder = join(RELEASE, "test/types");
   const files = readdirSync(folder)
     .filter((name) => !name.endsWith(".test.ts"))
-    .map((name) => [name, readFileSync(join(folder, name), "utf8")]);
+    .map((name) => [name, upgraded(readFileSync(join(folder, name), "utf8"))]);
   const errors = compile(createProject("inference", TODAY, Object.fromEntries(files)));
   // What the release refused may be allowed now.
   expect(errors.filter((error) => !error.includes("Unused '@ts-expect-error'"))).toEqual([]);
@@ -54,7 +55,7 @@ describe("the check of types, on an edited copy of the release", () => {
       ["env/options", "readonly port:", "readonly added: number; readonly port:"],
       ["env/rpc-env", "stats(): EnvStats;", "stats(added?: number): EnvStats; added(): void;"],
       ["env/rpc-env", "openChannel(uri: string", "openChannel(uri: string | URL"],
-      ["rpc/threads/isolated-endpoint", '"auto" |', '"auto" | "added" |'],
+      ["threads/isolated-endpoints", '"auto" |', '"auto" | "added" |'],
       ["transport/managed-buffer", "release()", "added(): void; release()"],
     );
     expect(breaks).toEqual([]);
@@ -70,7 +71,7 @@ describe("the check of types, on an edited copy of the release", () => {
     ["a lost optional parameter", ["env/rpc-env", ", options?: AskOptions", ""], /"1"/],
     ["a lost error code", ["common/errors", '"DEADLOCK", ', ""], /"DEADLOCK"/],
     ["a new required option", ["common/ref", "readonly waitForPeer?", "readonly must: 1; $&"], /'must'/],
-    ["a narrower option", ["rpc/threads/isolated-endpoint", '"auto" |', ""], /"auto"/],
+    ["a narrower option", ["threads/isolated-endpoints", '"auto" |', ""], /"auto"/],
     ["a narrower parameter", ["env/rpc-env", "URL | string", "URL"], /moduleUrl/],
     [
       "a narrower constructor",

@@ -6,6 +6,7 @@ import { beforeAll, expect, test } from "vitest";
 import { examplesIn } from "../../scripts/doc-examples.js";
 import { RELEASE, TODAY } from "./support/packages.js";
 import { compile, createProject } from "./support/project.js";
+import { upgraded } from "./support/upgrade-steps.js";
 
 const manual = readdirSync(join(RELEASE, "docs")).filter((name) => name.endsWith(".md"));
 const programs = ["README.md", ...manual.map((name) => join("docs", name))].flatMap((page) =>
@@ -19,7 +20,7 @@ beforeAll(() => {
   project = createProject(
     "programs",
     TODAY,
-    Object.fromEntries(programs.map(({ path, code }) => [path, code])),
+    Object.fromEntries(programs.map(({ path, code }) => [path, upgraded(code)])),
   );
   cpSync(join(RELEASE, "examples"), join(project, "examples"), { recursive: true });
   errors = compile(project);
@@ -38,7 +39,7 @@ test.each(programs.filter(({ runs }) => runs).map(({ path }) => path))("%s runs 
 
 test("the primes example survives a killed worker and gets the right count", async () => {
   const { stdout } = await run("examples/primes/main.ts");
-  expect(stdout).toMatch(/worker-\d failed \(CONNECTION_CLOSED\): reassigning/);
+  expect(stdout).toMatch(/[1-9]\d* parts were reassigned/);
   expect(stdout).toContain("There are 1270607 primes below 20000000");
 });
 

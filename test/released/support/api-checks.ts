@@ -4,6 +4,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { ENTRIES, RELEASE } from "./packages.js";
+import { withoutBreaks } from "./upgrade-steps.js";
 
 /** Types that programs only make, which may accept more than they did. */
 const MADE =
@@ -21,9 +22,13 @@ const TYPE_ARGUMENTS: Record<string, string> = {
   CaseClass: '"Ping", { n: number }',
   defineEndpoint: `{ get: ${HANDLER} }, (line: string) => void`,
   Detached: "string",
+  FamilyOptions: "Fence",
   Field: "string",
   Infer: "Field<string>",
   MessageOf: HANDLER,
+  // A typed ref's contract is under a private symbol. The release's tests of inference cover those.
+  Methods: "Ref",
+  methods: "Ref",
   Remote: `Awaited<ReturnType<${HANDLER}>>`,
   ReplyOf: HANDLER,
   RpcEnv: "RpcAddress",
@@ -36,7 +41,7 @@ const METHOD = /^ {4}((?:static )?[\w.[\]]+\??)([<(].*)$/s;
 
 const reports = ENTRIES.map((entry) => {
   const text = readFileSync(join(RELEASE, "api", `${entry.replace("/", "-")}.txt`), "utf8");
-  const blocks = text.split(/(?<=\n)\n/);
+  const blocks = withoutBreaks(text).split(/(?<=\n)\n/);
   const declarations = blocks.flatMap((text) => {
     const [, exported, kind = "", name] = HEAD.exec(text) ?? [];
     return name ? [{ exported: Boolean(exported), kind, name, text }] : [];
@@ -98,7 +103,8 @@ function checksOf({ kind, name, text }: Declaration): string[] {
 function typeArgumentsOf(name: string, text: string): string[] {
   const parameters = new RegExp(`^export \\w+ ${name}<(.*?)>(?: =| \\{| extends)`, "s").exec(text)?.[1];
   if (parameters === undefined) return [""];
-  return [`<${TYPE_ARGUMENTS[name] ?? PROTOCOL}>`, ...(parameters.includes(" = ") ? [""] : [])];
+  const hasDefaults = parameters.split(", ")[0]?.includes(" = ");
+  return [`<${TYPE_ARGUMENTS[name] ?? PROTOCOL}>`, ...(hasDefaults ? [""] : [])];
 }
 
 /** The compiler compares the parameters of a property strictly, and those of a method loosely. */
