@@ -2,10 +2,11 @@ import type { Attributes } from "@opentelemetry/api";
 import type { Call } from "../calls/interceptors.js";
 import type { RpcAddress } from "../common/address.js";
 import { isError, RpcError } from "../common/errors.js";
-import { withoutKey } from "../common/family-name.js";
+import { familyPrefixOf, withoutKey } from "../common/family-name.js";
 import type { Peer } from "../common/ref.js";
 import { printable } from "../common/text.js";
 import type { RemotePeer } from "../peers/remote-peer.js";
+import type { Failure } from "./stream-ends.js";
 
 // The attributes of OpenTelemetry's semantic conventions for RPC.
 
@@ -59,6 +60,18 @@ export function methodOf({ endpoint, message }: Call): string {
   return printable(typeof type === "string" ? `${name}/${type}` : name, MAX_NAME_LENGTH);
 }
 
+/** For spans only, since each key would make a time series. */
+export function keyOf(endpoint: string): Attributes {
+  const prefix = familyPrefixOf(endpoint);
+  return prefix ? { "flintwire.key": endpoint.slice(prefix.length) } : {};
+}
+
+/** Whatever a handler or an interceptor throws has one status, unless it is an RpcError. */
+export function statusOf(failure: Failure): string {
+  if (!failure) return "OK";
+  return failure.thrown instanceof RpcError ? failure.thrown.code : "APPLICATION_ERROR";
+}
+
 /** The address by which callers know the server. */
 export function serverOf(address: RpcAddress | undefined): Attributes {
   if (!address) return {};
@@ -66,8 +79,12 @@ export function serverOf(address: RpcAddress | undefined): Attributes {
   return { "server.address": address.servername ?? address.host, "server.port": address.port };
 }
 
+export function peerOf(peer: Peer): Attributes {
+  return { ...networkPeerOf(peer), "flintwire.peer.id": peer.id };
+}
+
 /** The other end of the socket, which need not be where the peer says that it listens. */
-export function networkPeerOf(peer: Peer): Attributes {
+function networkPeerOf(peer: Peer): Attributes {
   const [connection] = (peer as Partial<RemotePeer>).state?.connections ?? [];
   const address = connection?.client.remoteAddress;
   if (address?.path) return { "network.peer.address": address.path };

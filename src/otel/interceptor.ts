@@ -13,12 +13,13 @@ import {
   trace,
 } from "@opentelemetry/api";
 import type { Call } from "../calls/interceptors.js";
+import type { RpcAddress } from "../common/address.js";
 import { clockMs } from "../common/clock.js";
 import { messageOf } from "../common/errors.js";
 import { checkOptions, rules } from "../common/options.js";
 import { printable } from "../common/text.js";
 import type { IncomingCall, Interceptor } from "../env/endpoint.js";
-import { KnownNames, methodOf, networkPeerOf, OTHER, serverOf } from "./attributes.js";
+import { KnownNames, keyOf, methodOf, OTHER, peerOf, serverOf, statusOf } from "./attributes.js";
 import { afterStreams, type Failure } from "./stream-ends.js";
 
 export interface OpenTelemetryOptions {
@@ -29,7 +30,8 @@ export interface OpenTelemetryOptions {
 }
 
 export const SCOPE = "flintwire";
-const BUCKETS_SECONDS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5, 30];
+/** The boundaries that the conventions give, so that these histograms add up with other RPC systems'. */
+const BUCKETS_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 /** The client's or the server's half of the instruments. */
 interface Side {
@@ -65,11 +67,16 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
   ): Promise<unknown> {
     const isIncoming = "context" in call;
     const { durations, names } = isIncoming ? server : client;
-    const { peer, endpoint } = call;
+    const { endpoint } = call;
     const method = methodOf(call);
     const attributes: Attributes = { "rpc.system.name": SCOPE, "rpc.method": method };
-    const serverAddress = isIncoming ? call.context.env.address : peer.address;
-    const details = { ...serverOf(serverAddress), ...networkPeerOf(peer), "flintwire.peer.id": peer.id };
+    const serverAddress = (): RpcAddress | undefined =>
+      isIncoming ? call.context.env.address : call.peer.address;
+    const details = {
+      ...serverOf(serverAddress()),
+      ...keyOf(endpoint),
+      ...(isIncoming && peerOf(call.peer)),
+    };
     const span = tracer.startSpan(method, { kind, attributes: { ...attributes, ...details } }, parent);
     const startedAt = clockMs();
 
@@ -82,10 +89,11 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
       attributes["rpc.method"] = names.method(endpoint, method, errorType);
       if (attributes["rpc.method"] === OTHER)
         span.updateName(SCOPE).setAttribute("rpc.method_original", method);
-      // A call may have had to dial first.
-      if (!isIncoming) span.setAttributes(networkPeerOf(peer));
+      attributes["rpc.status_code"] = statusOf(failure);
+      // Only now is it known which member or owner a call went to, and over which socket.
+      if (!isIncoming) span.setAttributes({ ...serverOf(serverAddress()), ...peerOf(call.peer) });
       span.setAttributes(attributes).end();
-      if (!isIncoming) Object.assign(attributes, names.server(serverAddress));
+      if (!isIncoming) Object.assign(attributes, names.server(serverAddress()));
       durations.record((clockMs() - startedAt) / 1000, attributes);
     };
 

@@ -2,6 +2,7 @@ import { Readable } from "node:stream";
 import { SpanKind } from "@opentelemetry/api";
 import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import { NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
+import { joinCluster, memoryStore } from "flintwire/cluster";
 import { openTelemetry } from "flintwire/otel";
 import { expect, test } from "vitest";
 import { connectedPair, deferred, failureOf, recorder } from "../support/envs.js";
@@ -15,12 +16,13 @@ async function observed(endpoint) {
   const meterProvider = new MeterProvider({ readers: [reader] });
   const options = { interceptors: [openTelemetry({ tracerProvider, meterProvider })] };
   const pair = await connectedPair(endpoint, { server: options, client: { ...options, port: 0 } });
-  async function series(side) {
+  async function points(side) {
     const [{ metrics }] = (await reader.collect()).resourceMetrics.scopeMetrics;
     const { dataPoints } = metrics.find(({ descriptor }) => descriptor.name === `rpc.${side}.call.duration`);
-    return dataPoints.map(({ attributes }) => attributes);
+    return dataPoints;
   }
-  return { ...pair, spans, series };
+  const series = async (side) => (await points(side)).map(({ attributes }) => attributes);
+  return { ...pair, options, spans, points, series };
 }
 
 test("a span has the server's address, and the other end of its socket", async () => {
@@ -38,7 +40,47 @@ test("a span has the server's address, and the other end of its socket", async (
   expect(served.attributes).toMatchObject({ ...common, "network.peer.address": "127.0.0.1" });
   expect(served.attributes["network.peer.port"]).toBeGreaterThan(0);
   expect([port, client.address.port]).not.toContain(served.attributes["network.peer.port"]);
-  expect(await series("client")).toEqual([{ ...common, "rpc.system.name": "flintwire" }]);
+  expect(await series("client")).toEqual([
+    { ...common, "rpc.system.name": "flintwire", "rpc.status_code": "OK" },
+  ]);
+});
+
+test("spans and histograms have each call's status", async () => {
+  const handlers = { fine() {}, broken: () => Promise.reject(new RangeError("Too far")) };
+  const { ref, spans, series } = await observed({ receiveAndReply: handlers });
+  for (const type of ["fine", "broken", "unknown"]) await ref.ask({ type }).catch(() => {});
+  const statuses = ["OK", "APPLICATION_ERROR", "UNSUPPORTED_MESSAGE"];
+  const statusOf = (attributes) => attributes["rpc.status_code"];
+  expect((await spans.reach(6)).map(({ attributes }) => statusOf(attributes))).toEqual(
+    statuses.flatMap((status) => [status, status]),
+  );
+  for (const side of ["server", "client"]) expect((await series(side)).map(statusOf)).toEqual(statuses);
+});
+
+test.each(["server", "client"])("the %s's histogram has the conventions' buckets", async (side) => {
+  const { ref, points } = await observed({ receiveAndReply() {} });
+  await ref.ask("ping");
+  const [{ value }] = await points(side);
+  expect(value.buckets.boundaries).toEqual([
+    0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10,
+  ]);
+});
+
+test("a span names its key, and neither its name nor a histogram does", async () => {
+  const { server, client, spans, series } = await observed({});
+  const options = { name: "shop", store: memoryStore() };
+  await (await joinCluster(server, options)).setupKeyedEndpoint("cart", () => ({
+    receiveAndReply: { get() {} },
+  }));
+  const carts = (await joinCluster(client, options)).keyedRef("cart");
+  const keys = ["first-key", "second#key"];
+  for (const key of keys) await carts.forKey(key).ask({ type: "get" });
+  const named = (await spans.reach(4)).map(({ name, attributes }) => [name, attributes["flintwire.key"]]);
+  expect(named).toEqual(keys.flatMap((key) => Array(2).fill(["#shop/cart#*/get", key])));
+  for (const side of ["server", "client"]) {
+    expect(await series(side)).toHaveLength(1);
+    expect(JSON.stringify(await series(side))).not.toContain("key");
+  }
 });
 
 test("an unknown method is _OTHER", async () => {
