@@ -1,3 +1,4 @@
+import { Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type BlockingPort, blockForAnswer } from "../pipes/blocking-port.js";
 import type { ThreadPipe } from "../pipes/thread.js";
@@ -16,18 +17,24 @@ const FILE_WAITS = { count: 200, eachMs: 5 };
 export function forwardOutput(pipe: ThreadPipe, answers: BlockingPort): void {
   let unprinted = 0;
   for (const name of ["stdout", "stderr"] as const) {
-    process[name]._writev = (chunks, done): void => {
-      for (const { chunk, encoding } of chunks) {
+    const toHost = new Writable({
+      write(chunk: Buffer, _encoding, done): void {
         // A copy, since a small Buffer would take its whole pool along.
-        const bytes = new Uint8Array(typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk);
+        const bytes = new Uint8Array(chunk);
         unprinted += bytes.length + BYTES_PER_WRITE;
         const output: Output = { name, bytes, wantsAnswer: unprinted >= UNPRINTED_BYTES };
         pipe.postObject(["output", output], [bytes.buffer]);
-        if (!output.wantsAnswer) continue;
-        blockForAnswer(answers);
-        unprinted = 0;
-      }
-      done();
+        if (output.wantsAnswer) {
+          blockForAnswer(answers);
+          unprinted = 0;
+        }
+        done();
+      },
+    });
+    // Each write is over when it returns, so no writer has to wait for "drain".
+    process[name].write = (...args: unknown[]): boolean => {
+      Reflect.apply(toHost.write, toHost, args);
+      return true;
     };
   }
 }

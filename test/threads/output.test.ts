@@ -23,3 +23,8 @@ test.each(["ask", "send", "crash", "shutdown"])(
     if (ending === "shutdown") expect(readFileSync(file, "utf8")).toBe("saved");
   },
 );
+
+test("a thread can pipe chunks of any size to its output, and write in any encoding", async () => {
+  const { stdout } = await promisify(execFile)(process.execPath, [fileURLToPath(fixture("piper.js"))]);
+  expect(stdout).toBe(`${"x".repeat(3 * 100_000)}done`);
+});
