@@ -162,5 +162,5 @@ function socketAddress({ path, port, socketMode }: RpcEnvOptions): UnixAddress |
 }
 
 async function authenticatorFor(auth: AuthOptions): Promise<TransportOptions["auth"]> {
-  return (await importSecurity()).sharedSecret(auth);
+  return (await importSecurity("LIMIT_EXCEEDED")).sharedSecret(auth);
 }

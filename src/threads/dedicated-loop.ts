@@ -207,7 +207,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadOwner {
   /** Resolves when the thread has run onStart, or has failed. */
   async #spawn(crashes: number): Promise<void> {
     try {
-      const { EndpointThread } = await loadEndpointThread();
+      const { EndpointThread } = await loadEndpointThread("THREAD_CRASHED");
       if (this.#isStopping) return;
       const thread = new EndpointThread(this.#plan, this, this.#context, crashes);
       this.#threads.add(thread);

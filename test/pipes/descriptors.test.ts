@@ -5,12 +5,15 @@ import { describe, expect, it } from "vitest";
 import { createEnv } from "../support/envs.js";
 import { socketPath } from "./support.js";
 
-const PROGRAM = fileURLToPath(new URL("fixtures/no-descriptors.js", import.meta.url));
+async function runWithFewDescriptors(fixture, plan) {
+  const program = fileURLToPath(new URL(`fixtures/${fixture}`, import.meta.url));
+  const command = ["-c", 'ulimit -n 128 && exec "$@"', "sh", process.execPath, program, JSON.stringify(plan)];
+  return JSON.parse((await promisify(execFile)("sh", command)).stdout);
+}
 
 /** Fails with `failure` while there are too few descriptors, and then succeeds. */
-async function expectRecovery(plan, failure = /EMFILE/) {
-  const command = ["-c", 'ulimit -n 128 && exec "$@"', "sh", process.execPath, PROGRAM, JSON.stringify(plan)];
-  const outcomes = JSON.parse((await promisify(execFile)("sh", command)).stdout);
+async function expectRecovery(plan, failure = /^RpcError .*EMFILE/) {
+  const outcomes = await runWithFewDescriptors("no-descriptors.js", plan);
   expect(outcomes.pop()).toBe("ok");
   expect(outcomes).not.toEqual([]);
   for (const outcome of outcomes) expect(outcome).toMatch(failure);
@@ -32,3 +35,13 @@ describe("once file descriptors are free again, an env", () => {
     await expectRecovery({ remote: uri });
   });
 });
+
+it.each([
+  ["the Java codec", { port: 0 }],
+  ["authentication", { auth: { secret: "s", mode: "sasl" } }],
+])(
+  "%s still loads after something else took the last descriptor during its first load",
+  async (_, options) => {
+    expect(await runWithFewDescriptors("descriptor-race.js", options)).toBe("ok");
+  },
+);

@@ -1,3 +1,4 @@
+import type { RpcErrorCode } from "../../common/errors.js";
 import { onDemand } from "../../common/on-demand.js";
 import type { JavaCodec } from "../../java/codec.js";
 
@@ -19,8 +20,8 @@ export class LazyJava {
     return this.#codec as JavaCodec;
   }
 
-  async load(): Promise<void> {
-    const { JavaCodec } = await importCodec();
+  async load(failure: RpcErrorCode = "CONNECT_FAILED"): Promise<void> {
+    const { JavaCodec } = await importCodec(failure);
     this.#codec ??= new JavaCodec(this.#options);
   }
 }
