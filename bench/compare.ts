@@ -17,7 +17,11 @@ const TURNS = 4;
 const names = HOT_PATHS.map(({ name }) => name);
 const program = new Command("npm run bench:compare --")
   .description("Compares the working tree with a commit, and says which differences are beyond the noise.")
-  .argument("[commit]", "a commit, or the folder of a checkout that has been built", RELEASED_COMMIT.slice(0, 7))
+  .argument(
+    "[commit]",
+    "a commit, or the folder of a checkout that has been built",
+    RELEASED_COMMIT.slice(0, 7),
+  )
   .option("-w, --workloads <names>", "with commas between", list, names)
   .option("-r, --rounds <count>", "rounds, each in new processes", positive, 6)
   .option(

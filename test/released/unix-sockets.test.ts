@@ -6,10 +6,13 @@ import { connect, DIRECTIONS, PAIRINGS } from "./support/pairs.js";
 const relay = { receiveAndReply: (ref) => ref.ask("ping") };
 const pong = { receiveAndReply: () => "pong" };
 
-test.each(PAIRINGS)("a caller on a Unix socket is called back when $direction, in $dialect", async (pairing) => {
-  const { client, ref } = await connect(pairing, relay, { client: { path: socketPath() } });
-  expect(await ref.ask(client.setupEndpoint("mine", pong))).toBe("pong");
-});
+test.each(PAIRINGS)(
+  "a caller on a Unix socket is called back when $direction, in $dialect",
+  async (pairing) => {
+    const { client, ref } = await connect(pairing, relay, { client: { path: socketPath() } });
+    expect(await ref.ask(client.setupEndpoint("mine", pong))).toBe("pong");
+  },
+);
 
 test.each(DIRECTIONS)("a ref to a third env's Unix socket is passed on when $direction", async (pairing) => {
   const { client, ref } = await connect(pairing, relay);

@@ -8,7 +8,9 @@ import { RELEASE, TODAY } from "./support/packages.js";
 const PROCESSES = 3;
 const WAYS = ["key ask", "key send", "group ask", "group send"];
 
-test("a cluster on one etcd goes from the release to today's code under load", { timeout: 240_000 }, async () => {
+test("a cluster on one etcd goes from the release to today's code under load", {
+  timeout: 240_000,
+}, async () => {
   const { endpoints, stop } = await startEtcd();
   onTestFinished(stop);
   const events = { made: [], ran: [], failed: [] };

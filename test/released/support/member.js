@@ -8,7 +8,8 @@ const KEYS = 100;
 const MAX_ROUNDS = 100_000;
 
 const { folder, name, endpoints } = JSON.parse(process.argv[2]);
-const load = (entry) => import(pathToFileURL(createRequire(join(folder, "package.json")).resolve(entry)).href);
+const load = (entry) =>
+  import(pathToFileURL(createRequire(join(folder, "package.json")).resolve(entry)).href);
 const { RpcEnv } = await load("flintwire");
 const { etcdStore, joinCluster } = await load("flintwire/cluster");
 
