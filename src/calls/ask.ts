@@ -1,12 +1,17 @@
+import type { EndpointAddress } from "../common/address.js";
 import type { ByteReader } from "../common/bytes.js";
 import { type Delivery, type RpcError, withDelivery } from "../common/errors.js";
+import type { Metadata, Peer } from "../common/ref.js";
 import type { Numbered } from "../flow/goodbye.js";
 import type { RpcResponseCallback } from "../transport/channel-listener.js";
+import type { CallOptions } from "./call-options.js";
 
-/** Wherever an ask is at the moment: an outbox, a connection or a local inbox. */
+/** Wherever an ask is at the moment: a waiting list, a connection or a local inbox. */
 export interface AskCarrier {
   /** What has kept the ask from being sent, if anything has. */
   readonly obstacle?: RpcError | undefined;
+  /** The peer that has the ask. */
+  readonly peer?: Peer | undefined;
   /** Makes sure that the handler never starts, if that is still possible, and says how far the ask got. */
   withdraw(): Delivery;
   /** Nobody awaits the reply any more. */
@@ -23,11 +28,24 @@ export interface ReplyReader extends AskCarrier {
   deliveryOf(ask: Ask): Delivery;
 }
 
+/** What an attempt of a group or a key tells its receiver, beside the message. */
+export interface Routed {
+  /** A send travels as an ask whose reply is empty, so that it can go elsewhere if it is refused. */
+  readonly isSend: boolean;
+  /** Calls that must keep their order share a number. It is 0 for the others. */
+  readonly sequence: number;
+  readonly idempotencyKey: string | undefined;
+  /** Told if a stream that the send carries is cut short. */
+  streamLost(reason: RpcError): void;
+}
+
 /** Anything that awaits a reply. The transport calls it back, and its connection decodes the answer. */
 export abstract class Ask implements RpcResponseCallback, Numbered {
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   serial = 0;
+  /** Only the attempts of a group or a key have one. It is declared so that others have no room for it. */
+  declare readonly routed?: Routed;
 
   abstract resolve(reply: unknown): void;
   abstract reject(error: unknown): void;
@@ -50,4 +68,21 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
     connection.askEnded();
     return connection;
   }
+}
+
+/** One try at getting a call to its endpoint. A call that needs no other is its own attempt. */
+export abstract class Attempt extends Ask {
+  abstract readonly target: EndpointAddress;
+  abstract readonly options: CallOptions | undefined;
+  /** The time that the call had left when this attempt began. */
+  abstract readonly timeoutMs: number;
+  abstract readonly settled: boolean;
+  /** The caller's own object, until the attempt has to wait and is given a copy. */
+  abstract metadata: Metadata | undefined;
+
+  /** Ends the call as timed out. */
+  abstract expire(): void;
+
+  /** For a route whose other end keeps the time. */
+  stopClock(): void {}
 }

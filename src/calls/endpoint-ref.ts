@@ -1,16 +1,10 @@
 import { formatEndpointUri, type RpcAddress } from "../common/address.js";
-import type { AskOptions, DrainedOptions, Peer, Ref, SendOptions } from "../common/ref.js";
-import type { Target } from "./pending-ask.js";
-import type { Route } from "./route.js";
+import type { DrainedOptions, Peer, Ref } from "../common/ref.js";
+import { checkAskOptions } from "./call-options.js";
+import type { Caller } from "./caller.js";
+import type { Route, Target } from "./route.js";
 
-/** Makes a ref's calls. One Caller may wrap another, as the interceptors do. */
-export interface Caller {
-  ask(target: EndpointRef, message: unknown, options: AskOptions | undefined): Promise<unknown>;
-  send(target: EndpointRef, message: unknown, options: SendOptions | undefined): boolean;
-  drained(target: EndpointRef, options: DrainedOptions | undefined): Promise<void>;
-}
-
-/** By this, any copy of the package knows a ref. Only the copy that made one can send it. */
+/** The mark by which any copy of the package knows a ref. Only the copy that made one can send it. */
 const REF_BRAND = Symbol.for("flintwire.Ref");
 
 /** A name and the route to it. Its public type is {@link Ref}. */
@@ -63,6 +57,10 @@ export class EndpointRef implements Target {
 
   drained(options?: DrainedOptions): Promise<void> {
     return this.#caller.drained(this, options);
+  }
+
+  checkOptions(options: unknown): void {
+    checkAskOptions(options);
   }
 
   typed<P>(): Ref<P> {

@@ -1,15 +1,24 @@
+import type { Abortable } from "../common/abort-watch.js";
+import { clockMs } from "../common/clock.js";
 import { messageOf, RpcError, withDelivery } from "../common/errors.js";
+import { setImmediate } from "../common/event-loop.js";
 import type { DeadLetters } from "../common/events.js";
-import type { AskOptions, DrainedOptions, Peer, SendOptions } from "../common/ref.js";
-import { checkAskOptions, checkSendOptions } from "./call-options.js";
-import type { Caller, EndpointRef } from "./endpoint-ref.js";
-import { timeoutOf } from "./parent.js";
+import type { Metadata, Peer } from "../common/ref.js";
+import type { CallClock } from "./call-clock.js";
+import { type CallOptions, checkSendOptions } from "./call-options.js";
+import type { Bucket, Timed } from "./deadlines.js";
+import { PendingCall } from "./pending-call.js";
+import { isNotHandled } from "./retry-rule.js";
+import type { Target } from "./route.js";
 
 /** One ask or send. Changes to `message` and `metadata` take effect at `next()`. */
 export interface Call {
   readonly kind: "ask" | "send";
   readonly endpoint: string;
-  /** The other side: the receiver of an outgoing call, the sender of an incoming one. */
+  /**
+   * The other side: the receiver of an outgoing call, the sender of an incoming one. A group chooses the
+   * receiver in `next()`, and a key may change its owner, so read it after that.
+   */
   readonly peer: Peer;
   /** The time until the caller gives up. Infinity for a send, and for an ask with no deadline that we know of. */
   readonly remainingMs: number;
@@ -38,90 +47,187 @@ export function runChain(
   }
 }
 
-/** Runs the outgoing interceptors around another Caller. */
-export class InterceptedCaller implements Caller {
-  readonly #next: Caller;
-  readonly #steps: readonly Step[];
-  readonly #letters: DeadLetters;
-  readonly #defaultTimeoutMs: number;
+/** What the outgoing interceptors see of a call. */
+class OutgoingCall implements Call {
+  readonly kind: Call["kind"];
+  readonly endpoint: string;
+  message: unknown;
+  readonly metadata: Record<string, string>;
+  readonly #progress: Pick<Call, "peer" | "remainingMs">;
 
-  constructor(next: Caller, steps: readonly Step[], letters: DeadLetters, defaultTimeoutMs: number) {
-    this.#defaultTimeoutMs = defaultTimeoutMs;
-    this.#next = next;
-    this.#steps = steps;
-    this.#letters = letters;
+  constructor(
+    kind: Call["kind"],
+    endpoint: string,
+    message: unknown,
+    metadata: Metadata | undefined,
+    progress: Pick<Call, "peer" | "remainingMs">,
+  ) {
+    this.kind = kind;
+    this.endpoint = endpoint;
+    this.message = message;
+    this.metadata = metadata ? { ...metadata } : {};
+    this.#progress = progress;
   }
 
-  ask(target: EndpointRef, message: unknown, options: AskOptions | undefined): Promise<unknown> {
-    try {
-      if (options !== undefined) checkAskOptions(options);
-      const timeoutMs = options ? timeoutOf(options, this.#defaultTimeoutMs) : this.#defaultTimeoutMs;
-      const call = outgoingCall("ask", target, message, options, timeoutMs);
-      const attempts: Promise<unknown>[] = [];
-      const chain = runChain(this.#steps, call, () => {
-        const reply = this.#next.ask(target, call.message, withMetadata(options, call));
-        attempts.push(reply);
+  get peer(): Peer {
+    return this.#progress.peer;
+  }
+
+  get remainingMs(): number {
+    return this.#progress.remainingMs;
+  }
+}
+
+/** The metadata as the interceptors have left it. Most calls have none, and those need no second check. */
+function checkedMetadata({ metadata }: Call): Metadata | undefined {
+  if (Object.keys(metadata).length === 0) return undefined;
+  checkSendOptions({ metadata });
+  return metadata;
+}
+
+/** Runs the interceptors around a send. A failure cannot be thrown to the sender, so it is a dead letter. */
+export function interceptSend(
+  steps: readonly Step[],
+  letters: DeadLetters,
+  target: Target,
+  message: unknown,
+  metadata: Metadata | undefined,
+): boolean {
+  const { name: endpoint, route } = target;
+  const { peer } = route;
+  const call = new OutgoingCall("send", endpoint, message, metadata, { peer, remainingMs: Infinity });
+  let hasRoom = true;
+  runChain(steps, call, () => {
+    hasRoom = route.send(target, call.message, checkedMetadata(call));
+  }).catch((cause: unknown) => {
+    const text = `An interceptor stopped the message: ${messageOf(cause)}`;
+    const error = cause instanceof RpcError ? cause : new RpcError("ABORTED", text, { cause });
+    letters.deadLetter({ direction: "outgoing", peer, endpoint, message, error });
+  });
+  return hasRoom;
+}
+
+/** What one `next()` of the innermost interceptor starts. */
+class InterceptedAttempt extends PendingCall {
+  mayHaveRun = true;
+
+  override reject(error: unknown): void {
+    if (!this.settled) this.mayHaveRun = !isNotHandled(error);
+    super.reject(error);
+  }
+}
+
+/** An ask on its way through the interceptors. Its one deadline and its signals cover them too. */
+export class InterceptedCall implements Timed, Abortable {
+  bucket: Bucket | undefined = undefined;
+  turn = 0;
+  slot = 0;
+  readonly #target: Target;
+  readonly #options: CallOptions;
+  readonly #dueAt: number;
+  readonly #attempts: InterceptedAttempt[] = [];
+  #lastReply: Promise<unknown> | undefined;
+  #clock: CallClock | undefined;
+  #resolve: ((outcome: unknown) => void) | undefined;
+  /** Set once the caller has given up. It ends an attempt in the same way. */
+  #end: ((attempt: PendingCall) => void) | undefined;
+
+  constructor(target: Target, options: CallOptions | undefined, timeoutMs: number) {
+    this.#target = target;
+    this.#options = options ? { ...options, timeoutMs } : { timeoutMs };
+    this.#dueAt = clockMs() + timeoutMs;
+  }
+
+  get peer(): Peer {
+    return this.#attempts.at(-1)?.carrier?.peer ?? this.#target.route.peer;
+  }
+
+  get remainingMs(): number {
+    return Math.max(0, this.#dueAt - clockMs());
+  }
+
+  run(steps: readonly Step[], clock: CallClock, message: unknown): Promise<unknown> {
+    const call = new OutgoingCall("ask", this.#target.name, message, this.#options.metadata, this);
+    const chain = runChain(steps, call, () => this.#attempt(call));
+    const [first] = this.#attempts;
+    // Interceptors that hand back the attempt's own promise can take no more time, so the attempt keeps it.
+    if (first && chain === this.#lastReply && this.#attempts.length === 1) {
+      if (!first.settled) first.startClock(clock);
+      first.watchSignals();
+      return chain;
+    }
+    return new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      clock.start(this, first?.timeoutMs ?? this.remainingMs);
+      this.#clock = clock;
+      clock.watch(this, this.#options);
+      const replied = (reply: unknown): unknown => {
+        this.#stopClock();
         return reply;
-      });
-      const isPassedOn = attempts.length === 1 && chain === attempts[0];
-      return isPassedOn ? chain : chain.catch((thrown: unknown) => rethrow(thrown, attempts));
-    } catch (error) {
-      return Promise.reject(error);
+      };
+      const failed = (thrown: unknown): never => {
+        this.#stopClock();
+        // An error may say "not-handled", and so invite a retry, only if each attempt says so.
+        throw isNotHandled(thrown) && this.#mayHaveRun ? withDelivery(thrown, "unknown") : thrown;
+      };
+      chain.then(replied, failed).then(resolve, reject);
+    });
+  }
+
+  expire(): void {
+    this.#giveUp((attempt) => attempt.expire());
+  }
+
+  abort(reason: unknown): void {
+    this.#giveUp((attempt) => attempt.abort(reason));
+  }
+
+  get #mayHaveRun(): boolean {
+    return this.#attempts.some((attempt) => attempt.mayHaveRun);
+  }
+
+  #attempt(call: Call): Promise<unknown> {
+    const metadata = checkedMetadata(call);
+    const attempt = new InterceptedAttempt(this.#target, this.#options, this.remainingMs);
+    const reply = attempt.promise();
+    attempt.metadata = metadata;
+    this.#attempts.push(attempt);
+    this.#lastReply = reply;
+    if (this.#end) this.#end(attempt);
+    else attempt.post(call.message);
+    return reply;
+  }
+
+  /** The clock runs on for an attempt that the interceptors have started and not awaited. */
+  #stopClock(): void {
+    const clock = this.#clock;
+    this.#clock = undefined;
+    clock?.stop(this, this.#options);
+    for (const attempt of this.#attempts) {
+      if (!clock || attempt.settled || this.#end) continue;
+      attempt.startClock(clock);
+      attempt.watchSignals();
     }
   }
 
-  /** A failure cannot be thrown to the sender through the chain's promises, so it is a dead letter. */
-  send(target: EndpointRef, message: unknown, options: SendOptions | undefined): boolean {
-    if (options !== undefined) checkSendOptions(options);
-    const call = outgoingCall("send", target, message, options, Infinity);
-    let hasRoom = true;
-    runChain(this.#steps, call, () => {
-      hasRoom = this.#next.send(target, call.message, withMetadata(undefined, call));
-    }).catch((cause: unknown) => {
-      const text = `An interceptor stopped the message: ${messageOf(cause)}`;
-      const error = cause instanceof RpcError ? cause : new RpcError("ABORTED", text, { cause });
-      const { peer, endpoint } = call;
-      this.#letters.deadLetter({ direction: "outgoing", peer, endpoint, message, error });
+  /** The interceptors see their attempt fail, and get one turn to answer in its place. */
+  #giveUp(end: (attempt: PendingCall) => void): void {
+    if (!this.#clock) return;
+    this.#end = end;
+    this.#stopClock();
+    for (const attempt of this.#attempts) end(attempt);
+    setImmediate(() => {
+      const failure = new PendingCall(this.#target, this.#options, 0);
+      const outcome = failure.promise();
+      failure.carrier = {
+        obstacle: new RpcError("TIMEOUT", "an outgoing interceptor has not finished"),
+        withdraw: () => (this.#mayHaveRun ? "unknown" : "not-handled"),
+        abandon() {},
+      };
+      end(failure);
+      // The chain may have settled the ask, and then nobody hears of this failure.
+      outcome.catch(() => {});
+      this.#resolve?.(outcome);
     });
-    return hasRoom;
   }
-
-  drained(target: EndpointRef, options: DrainedOptions | undefined): Promise<void> {
-    return this.#next.drained(target, options);
-  }
-}
-
-/** An interceptor's error may say "not-handled", and so invite a retry, only if each of its attempts says so. */
-async function rethrow(thrown: unknown, attempts: readonly Promise<unknown>[]): Promise<never> {
-  if (!isNotHandled(thrown)) throw thrown;
-  // The race spares waiting for an attempt that is still under way.
-  const outcomes = await Promise.allSettled(attempts.map((attempt) => Promise.race([attempt, undefined])));
-  const noneRan = outcomes.every((outcome) => outcome.status === "rejected" && isNotHandled(outcome.reason));
-  throw noneRan ? thrown : withDelivery(thrown, "unknown");
-}
-
-function isNotHandled(error: unknown): error is RpcError {
-  return error instanceof RpcError && error.delivery === "not-handled";
-}
-
-function outgoingCall(
-  kind: Call["kind"],
-  target: EndpointRef,
-  message: unknown,
-  options: SendOptions | undefined,
-  remainingMs: number,
-): Call {
-  return {
-    kind,
-    endpoint: target.name,
-    peer: target.peer,
-    remainingMs,
-    message,
-    metadata: options?.metadata ? { ...options.metadata } : {},
-  };
-}
-
-/** Most calls have no options and get no metadata, and those need no second check. */
-function withMetadata(options: AskOptions | undefined, { metadata }: Call): AskOptions | undefined {
-  return options === undefined && Object.keys(metadata).length === 0 ? undefined : { ...options, metadata };
 }

@@ -1,16 +1,26 @@
+import type { EndpointAddress } from "../common/address.js";
 import type { Metadata, Peer } from "../common/ref.js";
-import type { PendingAsk, Target } from "./pending-ask.js";
+import type { Attempt } from "./ask.js";
 
-// The caller's side of a call. A ref gives each message to its Route, and a PendingAsk settles the
+// The caller's side of a call. A ref gives each message to its Route, and a PendingCall settles the
 // reply exactly once. Nothing here knows whether the endpoint is local, remote or on a thread.
 
-/** The way to one env's endpoints: an Outbox, the local dispatcher, or a thread's way out. */
+/** The way to an endpoint: an Outbox, the local dispatcher, a thread's way out, or a choice among outboxes. */
 export interface Route {
   readonly peer: Peer;
-  /** Both throw if the message cannot travel. */
-  ask(ask: PendingAsk, message: unknown): void;
-  /** False means that the sender should wait for room. */
-  send(target: Target, message: unknown, metadata: Metadata | undefined): boolean;
+  /** Throws if the message cannot travel. */
+  ask(attempt: Attempt, message: unknown): void;
+  /** Throws if the message cannot travel. False means that the sender should wait for room. */
+  send(target: EndpointAddress, message: unknown, metadata: Metadata | undefined): boolean;
   /** Calls `resume` once there is room to send, and returns how to stop waiting. Nothing if there is room now. */
-  whenRoom(target: Target, resume: () => void): (() => void) | undefined;
+  whenRoom(target: EndpointAddress, resume: () => void): (() => void) | undefined;
+}
+
+/** What a ref calls: an endpoint's name, and the route to it. */
+export interface Target extends EndpointAddress {
+  /** How error messages name the endpoint. */
+  readonly uri: string;
+  readonly route: Route;
+  /** Throws unless these are valid options for an ask to this kind of ref. */
+  checkOptions(options: unknown): void;
 }

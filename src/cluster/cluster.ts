@@ -86,6 +86,8 @@ const CLUSTER_OPTIONS = {
 const KEYED_OPTIONS = { idleMs: rules.duration, maxEndpoints: rules.limit, hookTimeoutMs: rules.duration };
 /** Of a shutdown's time for leaving. The rest is for revoking the lease. */
 const HANDOFF_PART = 0.9;
+/** How long `leave` waits for sends that are on their way to an owner, before it closes the refs. */
+const LAST_SENDS_MS = 2000;
 
 /**
  * Makes `env` a member of a cluster, which the first member creates. From then on it rides out the store's failures.
@@ -236,8 +238,9 @@ class JoinedCluster implements Cluster {
     let router = this.#routers.get(name);
     if (!router) {
       checkOption("name of a keyed endpoint", name, nameRule);
-      const env = { env: this.#env, extension: this.#extension, view: this.#place.view };
-      router = new KeyRouter({ ...env, name, family: this.#familyOf(name), shards: this.#shards });
+      const { parts } = this.#extension;
+      const { view } = this.#place;
+      router = new KeyRouter({ name, family: this.#familyOf(name), shards: this.#shards, parts, view });
       this.#routers.set(name, router);
     }
     return router as KeyedRef as KeyedRef<P>;
@@ -247,7 +250,11 @@ class JoinedCluster implements Cluster {
     checkOptions("leave", options, { timeoutMs: rules.duration });
     // The timers of a handoff do not hold the process open.
     const keepAlive = setInterval(() => {}, LONGEST_TIMER_MS);
+    const { loopback, routing } = this.#extension.parts;
+    const flushed = loopback.flushed();
+    if (flushed) await flushed;
     await this.#resign(options.timeoutMs ?? 10_000).finally(() => clearInterval(keepAlive));
+    await finishesWithin(LAST_SENDS_MS, routing.flushed(LAST_SENDS_MS));
     this.#close();
   }
 
@@ -285,6 +292,7 @@ class JoinedCluster implements Cluster {
   #resign(timeoutMs: number): Promise<void> {
     this.#leaving ??= Promise.resolve().then(async () => {
       for (const name of this.#announced.keys()) this.#withdraw(name);
+      for (const name of this.#hosts.keys()) this.#routers.get(name)?.hostLeaves();
       const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave(timeoutMs))).then(
         () => {},
       );

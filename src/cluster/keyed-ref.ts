@@ -1,23 +1,36 @@
-import type { RpcError } from "../common/errors.js";
+import type { Caller } from "../calls/caller.js";
+import { IDEMPOTENT_OPTIONS, RoutedRef } from "../calls/routed-ref.js";
+import { RpcError } from "../common/errors.js";
 import { familyPrefix } from "../common/family-name.js";
-import { checkOption } from "../common/options.js";
-import type { Extension, KeyRef, RpcEnv } from "../index.js";
+import { checkOption, checkOptions } from "../common/options.js";
+import type { AskOf, AskOptions } from "../common/ref.js";
+import { setDeadline } from "../common/waiting.js";
+import type { Parts } from "../env/parts.js";
+import type { KeyRef } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
-import { KeyCaller } from "./key-caller.js";
 import { shardOf } from "./placement.js";
-import { ShardRoute } from "./shard-route.js";
+import { Owner, ShardRoute } from "./shard-route.js";
 import type { View } from "./view.js";
+
+export interface KeyedAskOptions extends AskOptions {
+  /** The message may run twice, so it is retried even if it may have been handled. Default: false. */
+  readonly idempotent?: boolean | undefined;
+  /**
+   * Names this ask to a durable endpoint, which runs it once and answers a repeat with the first reply.
+   * The ask is then retried through any failure, until its timeout. Up to 512 bytes.
+   */
+  readonly idempotencyKey?: string | undefined;
+}
 
 /** A handle on the endpoints of all keys, each with protocol `P`. It cannot travel in a message: send the key. */
 export interface KeyedRef<P = unknown> {
   readonly name: string;
   /**
-   * The endpoint of one key, wherever that is now or later. Its calls wait while the key has no owner. A retry
-   * reads the message again, so leave it unchanged once it is given.
+   * The endpoint of one key, wherever that is now or later. Its calls wait while the key has no owner.
    *
    * @throws INVALID_OPTION unless the key is well-formed text of 1 to 512 bytes.
    */
-  forKey(key: string): KeyRef<P>;
+  forKey(key: string): Omit<KeyRef<P>, "ask"> & { readonly ask: AskOf<P, KeyedAskOptions> };
 }
 
 /** @internal */
@@ -26,12 +39,30 @@ export interface RouterSetup {
   /** The name of the endpoints' family at their hosts. */
   readonly family: string;
   readonly shards: number;
-  readonly env: RpcEnv;
-  readonly extension: Extension;
+  readonly parts: Parts;
   readonly view: View;
 }
 
-const MAX_HELD_CALLS = 250_000;
+const KEYED_OPTIONS = { ...IDEMPOTENT_OPTIONS, idempotencyKey: keyRule };
+/** How long the last host, as it leaves, gives another to appear before its own calls fail. */
+const SUCCESSOR_MS = 1000;
+
+class ClusterKeyRef extends RoutedRef {
+  readonly #route: ShardRoute;
+
+  constructor(caller: Caller, name: string, route: ShardRoute) {
+    super(caller, name);
+    this.#route = route;
+  }
+
+  get route(): ShardRoute {
+    return this.#route;
+  }
+
+  override checkOptions(options: unknown): void {
+    checkOptions("ask", options, KEYED_OPTIONS);
+  }
+}
 
 /** @internal Finds the owners of one keyed endpoint's keys in the view. No call touches the store. */
 export class KeyRouter implements KeyedRef {
@@ -40,47 +71,86 @@ export class KeyRouter implements KeyedRef {
   readonly #prefix: string;
   readonly #folder: string;
   readonly #routes = new Map<number, ShardRoute>();
-  readonly #room = { left: MAX_HELD_CALLS };
+  readonly #waiting = { messages: 0, bytes: 0 };
   readonly #stopListening: () => void;
   #closeReason: RpcError | undefined;
+  /** Set once this process has been leaving for a while. A shard that nobody is left to own refuses with it. */
+  #noSuccessor: RpcError | undefined;
 
   constructor(setup: RouterSetup) {
-    const { name, view } = setup;
-    this.name = name;
+    this.name = setup.name;
     this.#setup = setup;
     this.#prefix = familyPrefix(setup.family);
-    this.#folder = folders.shards(name);
-    this.#stopListening = view.listen((keys) => {
-      for (const key of keys) {
-        const shard = shardAt(key, this.#folder);
-        if (shard !== undefined) this.#routes.get(shard)?.update(view.get(key));
-      }
-    });
+    this.#folder = folders.shards(setup.name);
+    this.#stopListening = setup.view.listen((keys) => this.#changed(keys));
   }
 
   /** The calls that wait for an owner. */
   get waiting(): number {
-    return MAX_HELD_CALLS - this.#room.left;
+    return this.#waiting.messages;
   }
 
-  forKey(key: string): KeyRef {
+  forKey(key: string): RoutedRef {
     checkOption("key", key, keyRule);
-    const { env, extension, shards } = this.#setup;
-    const shard = shardOf(key, shards);
-    return new KeyCaller(env, extension, this.#routes.get(shard) ?? this.#open(shard), this.#prefix + key);
+    const shard = shardOf(key, this.#setup.shards);
+    const route = this.#routes.get(shard) ?? this.#open(shard);
+    return new ClusterKeyRef(this.#setup.parts.caller, this.#prefix + key, route);
+  }
+
+  /** This process hosts the keys, and is leaving. Its hooks must not wait for an owner that will never come. */
+  hostLeaves(): void {
+    setDeadline(SUCCESSOR_MS, () => {
+      this.#noSuccessor = new RpcError("NOT_OWNER", `The last host of "${this.name}" is leaving`);
+      this.#updateAll();
+    });
   }
 
   close(reason: RpcError): void {
     this.#closeReason = reason;
     this.#stopListening();
-    for (const route of this.#routes.values()) route.close(reason);
+    this.#updateAll();
   }
 
   #open(shard: number): ShardRoute {
-    const route = new ShardRoute(this.#setup.env, `shard ${shard} of "${this.name}"`, this.#room);
-    if (this.#closeReason) route.close(this.#closeReason);
-    else route.update(this.#setup.view.get(this.#folder + shard));
+    const route = new ShardRoute(
+      this.#setup.parts.routing,
+      this.#waiting,
+      `shard ${shard} of "${this.name}"`,
+    );
     this.#routes.set(shard, route);
+    this.#update(shard);
     return route;
+  }
+
+  /** A host that leaves in good order deletes its shards' records before its own, and a lease's end does not. */
+  #changed(keys: ReadonlySet<string>): void {
+    const later = new Set(keys);
+    for (const key of keys) {
+      later.delete(key);
+      const shard = shardAt(key, this.#folder);
+      if (shard !== undefined) this.#update(shard, later);
+    }
+    if (this.#noSuccessor) this.#updateAll();
+  }
+
+  #updateAll(): void {
+    for (const shard of this.#routes.keys()) this.#update(shard);
+  }
+
+  /** `later` has the records that changed after this shard's. */
+  #update(shard: number, later?: ReadonlySet<string>): void {
+    const { view, parts, name } = this.#setup;
+    const route = this.#routes.get(shard);
+    if (!route) return;
+    const record = view.get(this.#folder + shard);
+    const isOrphan = !record && view.folder(folders.hosts(name)).size === 0;
+    route.refuseAll(this.#closeReason ?? record?.damage ?? (isOrphan ? this.#noSuccessor : undefined));
+    const { owner } = route;
+    const member = record?.member;
+    if (member?.id === owner?.member.id && (!owner || record?.revision === owner.epoch)) return;
+    const next =
+      member?.address && new Owner(member, record?.revision as bigint, parts.routeTo(member.address));
+    const lastMember = folders.members + owner?.member.id;
+    route.moveTo(next, !view.get(lastMember) && !later?.has(lastMember));
   }
 }

@@ -1,103 +1,110 @@
-import { formatEndpointUri } from "../common/address.js";
-import type { RpcError } from "../common/errors.js";
-import { backoffMs } from "../common/waiting.js";
-import type { Ref, RpcEnv } from "../index.js";
-import { type HeldCall, HeldCalls, type Room } from "./held-calls.js";
-import { LONGEST_RETRY_MS, type MemberRecord } from "./view.js";
+import type { Attempt } from "../calls/ask.js";
+import { ChoosingRoute, type WaitingTotal } from "../calls/choosing-route.js";
+import { isGone } from "../calls/retry-rule.js";
+import type { RoutedAttempt } from "../calls/routed-call.js";
+import type { Destination, PeerRoute, Routing } from "../calls/routing.js";
+import type { EndpointAddress } from "../common/address.js";
+import { RpcError, type RpcErrorCode } from "../common/errors.js";
+import { backoffMs, setDeadline } from "../common/waiting.js";
+import type { ClusterMember } from "./format.js";
+import { LONGEST_RETRY_MS } from "./view.js";
+
+/** How long the answers of an owner whose lease has ended may still be on their way. */
+const LAST_ANSWERS_MS = 1000;
+/** An ask with an idempotency key is also tried again after these, since they may pass. */
+const PASSING: ReadonlySet<RpcErrorCode> = new Set(["STORE_FAILED", "START_FAILED", "OVERLOADED"] as const);
 
 /** One owner of a shard, as a caller knows it. */
-export interface Owner {
+export class Owner implements Destination {
+  readonly member: ClusterMember;
   readonly epoch: bigint;
-  /** Any ref to its env, which keeps the way there. */
-  readonly host: Ref;
-  /** Our asks that it has not answered. */
-  pendingAsks: number;
+  readonly route: PeerRoute;
   /** The pauses that it has caused since its last reply. */
-  refusals: number;
+  refusals = 0;
+
+  constructor(member: ClusterMember, epoch: bigint, route: PeerRoute) {
+    this.member = member;
+    this.epoch = epoch;
+    this.route = route;
+  }
+
+  endpointFor(name: string): EndpointAddress {
+    return { name, address: this.member.address };
+  }
+
+  began(): void {}
+
+  ended(_attempt: Attempt, failure: unknown): void {
+    if (failure === undefined) this.refusals = 0;
+  }
 }
 
-/** How long an earlier owner's refusals are waited for. A frozen one sends none. */
-const LAST_ANSWERS_MS = 1000;
-
-/**
- * A caller's way to one shard. Calls wait here while it has no owner, or has one that turns them away.
- *
- * They also wait until an earlier owner has answered, so that what it refuses gets to the next one first.
- */
-export class ShardRoute {
-  /** The owner, if a call made now can go straight to it. */
-  clear: Owner | undefined;
-  readonly #env: RpcEnv;
+/** A caller's way to one shard. Calls wait while it has no owner, or has one that turns them away. */
+export class ShardRoute extends ChoosingRoute<Owner> {
+  owner: Owner | undefined;
+  protected refusal: RpcError | undefined;
   readonly #label: string;
-  readonly #held: HeldCalls;
-  #owner: Owner | undefined;
-  #earlier: Owner | undefined;
-  /** Why calls fail without waiting. */
-  #fault: RpcError | undefined;
-  #refusal: RpcError | undefined;
+  /** The owner's latest refusal, for as long as calls pause because of it. */
+  #pausedBy: RpcError | undefined;
   #pause: NodeJS.Timeout | undefined;
 
-  constructor(env: RpcEnv, label: string, room: Room) {
-    this.#env = env;
+  constructor(routing: Routing, total: WaitingTotal, label: string) {
+    super(routing, total, true);
     this.#label = label;
-    this.#held = new HeldCalls(room, () => this.#obstacle());
   }
 
-  /** Takes the shard's record, as the view now has it. */
-  update(record: MemberRecord | undefined): void {
-    this.#fault = record?.damage;
-    if (record?.member?.address && record.revision === this.#owner?.epoch) return;
-    const earlier = this.#owner;
-    const address = record?.member?.address;
-    const host = address && this.#env.endpointRef(formatEndpointUri({ name: this.#label, address }));
-    this.#owner = record && host && { epoch: record.revision, host, pendingAsks: 0, refusals: 0 };
-    this.#refusal = undefined;
-    if (earlier?.pendingAsks) {
-      this.#earlier = earlier;
-      this.#pauseFor(LAST_ANSWERS_MS);
-    } else if (!this.#earlier || this.#fault) this.#resume();
+  get obstacle(): RpcError {
+    const label = this.#label;
+    const why = this.#pausedBy ? `${label}: ${this.#pausedBy.message}` : `${label} is moving`;
+    return new RpcError("NOT_OWNER", this.owner ? why : `${label} has no owner. Does any process host it?`);
   }
 
-  hold(call: HeldCall): void {
-    if (this.#fault) call.fail(this.#fault);
-    else if (this.clear) call.proceed();
-    else this.#held.add(call);
+  /** Takes the shard's new owner. The last one `wasLost` if its lease ended before it had handed the shard over. */
+  moveTo(owner: Owner | undefined, wasLost: boolean): void {
+    const { sequence } = this;
+    this.owner = owner;
+    this.#endPause();
+    this.endSequence();
+    if (wasLost && sequence?.attempts.size) {
+      setDeadline(LAST_ANSWERS_MS, () => {
+        const reason = new RpcError("NOT_OWNER", `The owner of ${this.#label} has lost its lease`);
+        for (const attempt of sequence.attempts.toArray()) attempt.giveUp(reason);
+      });
+    }
+    this.review();
   }
 
-  /** Call when an ask to `owner` has ended, and after `hold` if it is to be tried again. */
-  answered(owner: Owner): void {
-    if (--owner.pendingAsks === 0 && owner === this.#earlier) this.#resume();
+  /** With a `reason`, calls fail at once until this is called with none. */
+  refuseAll(reason: RpcError | undefined): void {
+    this.refusal = reason;
+    if (reason) this.failWaiting(reason);
   }
 
   /** The view may lag, so an owner that turns calls away is tried again after a pause, unless the view changes first. */
-  refused(owner: Owner, error: RpcError): void {
-    if (owner !== this.#owner || this.#pause) return;
-    this.#refusal = error;
-    this.#pauseFor(backoffMs(owner.refusals++, LONGEST_RETRY_MS));
+  override attemptEnded(attempt: RoutedAttempt<Owner>, failure: unknown): void {
+    const { destination: owner } = attempt;
+    if (failure instanceof RpcError && isGone(failure) && owner === this.owner && !this.#pausedBy) {
+      const resume = (): void => {
+        this.#endPause();
+        this.review();
+      };
+      this.#pausedBy = failure;
+      this.#pause = setTimeout(resume, backoffMs(owner.refusals++, LONGEST_RETRY_MS)).unref();
+    }
+    super.attemptEnded(attempt, failure);
   }
 
-  close(reason: RpcError): void {
-    this.#owner = undefined;
-    this.#fault = reason;
-    this.#resume();
+  protected choose(): Owner | undefined {
+    return this.#pausedBy ? undefined : this.owner;
   }
 
-  #pauseFor(ms: number): void {
-    this.clear = undefined;
+  protected retry(attempt: RoutedAttempt<Owner>, error: RpcError): "now" | "after a pause" | undefined {
+    if (isGone(error)) return "now";
+    return attempt.idempotencyKey !== undefined && PASSING.has(error.code) ? "after a pause" : undefined;
+  }
+
+  #endPause(): void {
     clearTimeout(this.#pause);
-    this.#pause = setTimeout(() => this.#resume(), ms).unref();
-  }
-
-  #resume(): void {
-    clearTimeout(this.#pause);
-    this.#pause = this.#earlier = undefined;
-    this.clear = this.#owner;
-    if (this.#held.isEmpty || !(this.clear || this.#fault)) return;
-    for (const call of this.#held.takeAll()) this.hold(call);
-  }
-
-  #obstacle(): string {
-    if (!this.#owner) return `${this.#label} has no owner. Does any process host it?`;
-    return this.#refusal ? `${this.#label}: ${this.#refusal.message}` : `${this.#label} is moving`;
+    this.#pausedBy = undefined;
   }
 }

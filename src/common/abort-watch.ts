@@ -33,3 +33,17 @@ export function onAbort(signal: AbortSignal, abort: () => void): () => void {
   watchAbort(signal, call);
   return () => unwatchAbort(signal, call);
 }
+
+/** Runs `work` with a signal that fires when any of these does. `AbortSignal.any` leaks on a signal that lives long. */
+export function withAnySignal<T>(
+  signals: readonly (AbortSignal | undefined)[],
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const any = new AbortController();
+  const fired = signals.find((signal) => signal?.aborted);
+  if (fired) any.abort(fired.reason);
+  const stops = signals.map((signal) => signal && onAbort(signal, () => any.abort(signal.reason)));
+  return work(any.signal).finally(() => {
+    for (const stop of stops) stop?.();
+  });
+}

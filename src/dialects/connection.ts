@@ -48,6 +48,8 @@ const PROBE_BYTES = 1024;
 /** A pipe whose peer is known. A subclass speaks one dialect over it. */
 export abstract class Connection implements ChannelListener, MessageSource, ReplyReader {
   abstract readonly dialect: "native" | "spark";
+  /** Whether the peer answers a routed send, keeps a sequence's order, and takes an idempotency key. */
+  readonly hasRouting: boolean = false;
   readonly client: TransportClient;
   readonly peer: Peer;
   /** The outbox that sends over this connection, if one does. */
@@ -217,11 +219,11 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     return this.#setup.deliver(message);
   }
 
-  /** Refuses a message that has come after our goodbye. */
-  protected turnAway(message: InboxMessage, body: ByteReader): void {
+  /** Refuses a message without handing it on. */
+  protected turnAway(message: InboxMessage, body: ByteReader, reason: RpcError): void {
     message.hold(body);
     this.#inProgress++;
-    message.refuse(withDelivery(this.client.closeReason as RpcError, "not-handled"));
+    message.refuse(withDelivery(reason, "not-handled"));
   }
 
   /** Makes a dead letter of one of our sends. `sent` is its value or its Snapshot. */

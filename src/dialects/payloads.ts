@@ -97,11 +97,6 @@ export class Payloads {
     return ifPossible(() => this.snapshot(value, undefined).attachments === undefined) === true;
   }
 
-  /** None for a value that cannot travel. The streams that it finds are guarded from now on. */
-  attachmentsOf(value: unknown): readonly object[] {
-    return (ifPossible(() => this.snapshot(value, undefined).attachments) ?? []) as object[];
-  }
-
   /** The value in a snapshot. Anything else is its own value. */
   restore(value: unknown): unknown {
     if (!(value instanceof Snapshot)) return value;

@@ -1,8 +1,8 @@
-import type { Ask, AskCarrier } from "../calls/ask.js";
-import { type Caller, EndpointRef } from "../calls/endpoint-ref.js";
-import type { PendingAsk, Target } from "../calls/pending-ask.js";
+import type { Ask, AskCarrier, Attempt } from "../calls/ask.js";
+import type { Caller } from "../calls/caller.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { Route } from "../calls/route.js";
-import type { RpcAddress } from "../common/address.js";
+import type { EndpointAddress, RpcAddress } from "../common/address.js";
 import type { Delivery, RpcError } from "../common/errors.js";
 import type { DeadLetters } from "../common/events.js";
 import type { Metadata, Peer } from "../common/ref.js";
@@ -12,9 +12,9 @@ import { InboxMessage, type MessageSource } from "./inbox-message.js";
 
 /** A local ask is both the caller's carrier and the inbox's message. */
 export class LocalAsk extends InboxMessage implements AskCarrier {
-  readonly ask: PendingAsk;
+  readonly ask: Attempt;
 
-  constructor(source: MessageSource, ask: PendingAsk) {
+  constructor(source: MessageSource, ask: Attempt) {
     super(source, ask.target.name, "ask");
     this.ask = ask;
     this.timeoutMs = ask.timeoutMs;
@@ -56,17 +56,17 @@ export class LocalRoute implements Route, MessageSource {
     this.#dispatcher.markExported(name);
   }
 
-  ask(ask: PendingAsk, content: unknown): void {
+  ask(ask: Attempt, content: unknown): void {
     const message = new LocalAsk(this, ask);
     ask.carrier = message;
     this.#post(message, content, ask.metadata);
   }
 
-  send(target: Target, content: unknown, metadata: Metadata | undefined): boolean {
+  send(target: EndpointAddress, content: unknown, metadata: Metadata | undefined): boolean {
     return this.#post(new InboxMessage(this, target.name, "send"), content, metadata);
   }
 
-  whenRoom({ name }: Target, resume: () => void): (() => void) | undefined {
+  whenRoom({ name }: EndpointAddress, resume: () => void): (() => void) | undefined {
     const backlog = this.#dispatcher.find(name)?.inbox.backlog;
     return backlog?.holdsBack(this) ? backlog.whenRoom(this, resume) : undefined;
   }

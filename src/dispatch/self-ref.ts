@@ -1,4 +1,6 @@
-import { type Caller, EndpointRef } from "../calls/endpoint-ref.js";
+import type { Caller } from "../calls/caller.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
+import { withAnySignal } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
 import type { AskOptions, DrainedOptions, SendOptions } from "../common/ref.js";
 import { quote } from "../common/text.js";
@@ -62,11 +64,15 @@ class SelfCaller implements Caller {
     this.#run = run;
   }
 
+  get shuttingDown(): AbortSignal | undefined {
+    return this.#inbox.ref.caller.shuttingDown;
+  }
+
   ask(target: EndpointRef, message: unknown, options: AskOptions | undefined): Promise<unknown> {
     const { caller } = this.#inbox.ref;
     if (!this.#blocksInbox) return caller.ask(target, message, options);
     const deadlock = new AbortController();
-    const reply = caller.ask(target, message, withSignal(options, deadlock.signal));
+    const reply = withSignal(options, deadlock.signal, (given) => caller.ask(target, message, given));
     const explained = this.#watch(reply).catch((error: unknown) => {
       throw error instanceof RpcError && error.code === "ABORTED" ? (deadlock.signal.reason ?? error) : error;
     });
@@ -105,10 +111,14 @@ class SelfCaller implements Caller {
 }
 
 /** Options that are not valid are passed on as they are, to be refused by name. */
-function withSignal(options: AskOptions | undefined, signal: AbortSignal): AskOptions | undefined {
-  if (options === undefined) return { signal };
-  if (typeof options !== "object" || options === null) return options;
-  if (options.signal === undefined) return { ...options, signal };
-  if (!(options.signal instanceof AbortSignal)) return options;
-  return { ...options, signal: AbortSignal.any([options.signal, signal]) };
+function withSignal(
+  options: AskOptions | undefined,
+  signal: AbortSignal,
+  ask: (options: AskOptions) => Promise<unknown>,
+): Promise<unknown> {
+  if (options === undefined) return ask({ signal });
+  if (typeof options !== "object" || options === null) return ask(options);
+  if (options.signal === undefined) return ask({ ...options, signal });
+  if (!(options.signal instanceof AbortSignal)) return ask(options);
+  return withAnySignal([options.signal, signal], (either) => ask({ ...options, signal: either }));
 }

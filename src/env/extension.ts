@@ -4,8 +4,6 @@ import { familyPrefix } from "../common/family-name.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import type { Ref } from "../common/ref.js";
 import { finishesWithin } from "../common/waiting.js";
-import { isStream } from "../dialects/native/streams/sources.js";
-import { releaseStreams } from "../dialects/payloads.js";
 import type { Endpoint } from "../dispatch/endpoint.js";
 import { Family } from "../dispatch/family.js";
 import type { Fence, KeyHandle } from "../dispatch/family-setup.js";
@@ -69,20 +67,10 @@ export interface Extension {
   readonly parts: Parts;
   /** @internal */
   readonly reach: Reach;
-  readonly askTimeoutMs: number;
   /** Tells the env's logger and diagnostics channel. */
   warn(text: string): void;
   /** Reports a send that the library had to give up. */
   deadLetter(to: Pick<Ref, "name" | "peer">, message: unknown, error: RpcError): void;
-  /**
-   * A message that holds a stream cannot be sent a second time, even if it was not handled. From this call on,
-   * an error of such a stream waits for its reader, and does not crash the process.
-   */
-  holdsStream(message: unknown): boolean;
-  /** Stops the streams of a message that will never be sent. */
-  stopStreams(message: unknown, reason: RpcError): void;
-  /** The message as it is now, for a send that has to wait. @throws UNENCODABLE or LIMIT_EXCEEDED. */
-  copy(message: unknown): unknown;
   /** @throws ENDPOINT_EXISTS if the env has a family of this name. */
   setupFamily<F extends Fence>(name: string, options: FamilyOptions<F>): EndpointFamily;
   /** @internal */
@@ -133,17 +121,13 @@ export class Extensions {
 
   add(hooks: ExtensionHooks): Extension {
     checkOptions("extend", hooks, HOOKS);
-    const { events, payloads } = this.#parts;
+    const { events } = this.#parts;
     const extension: Extension = {
       parts: this.#parts,
       reach: this.#reach,
-      askTimeoutMs: this.#settings.limits.askTimeoutMs,
       warn: (text) => events.warning(text),
       deadLetter: ({ name, peer }, message, error) =>
         events.deadLetter({ direction: "outgoing", peer, endpoint: name, message, error }),
-      holdsStream: (message) => payloads.attachmentsOf(message).some(isStream),
-      stopStreams: (message, reason) => releaseStreams(payloads.attachmentsOf(message), reason),
-      copy: (message) => payloads.restore(payloads.snapshot(message, undefined)),
       setupFamily: (name, options) => this.#setupFamily(name, options),
       hostFamily: (name, options) => this.#hostFamily(name, options),
       close: () => void this.#hooks.delete(extension),

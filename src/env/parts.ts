@@ -1,8 +1,11 @@
-import { DirectCaller } from "../calls/direct-caller.js";
-import type { Caller } from "../calls/endpoint-ref.js";
-import { InterceptedCaller } from "../calls/interceptors.js";
+import { setMaxListeners } from "node:events";
+import { CallClock } from "../calls/call-clock.js";
+import { type Caller, EnvCaller } from "../calls/caller.js";
+import { Routing } from "../calls/routing.js";
+import { isSameAddress, type RpcAddress } from "../common/address.js";
 import { Events } from "../common/events.js";
 import { KeepAlive } from "../common/keep-alive.js";
+import { EncodedMessage } from "../dialects/kept-message.js";
 import { Payloads } from "../dialects/payloads.js";
 import { LazyJava } from "../dialects/spark/lazy-java.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
@@ -13,7 +16,9 @@ import { ServedFiles } from "../files/served-files.js";
 import { Groups } from "../groups/groups.js";
 import { ConnectionFactory } from "../peers/connections.js";
 import { HelloExchange } from "../peers/hello-exchange.js";
+import { Loopback } from "../peers/loopback.js";
 import { Network } from "../peers/network.js";
+import { Outbox } from "../peers/outbox.js";
 import { Outboxes } from "../peers/outboxes.js";
 import { Peers } from "../peers/peers.js";
 import { RemoteRefs } from "../peers/refs.js";
@@ -32,7 +37,15 @@ export interface Parts {
   readonly events: Events;
   readonly keepAlive: KeepAlive;
   /** Makes the library's own calls, which no interceptor sees. */
-  readonly direct: DirectCaller;
+  readonly direct: EnvCaller;
+  /** Makes the user's calls. */
+  readonly caller: Caller;
+  /** Aborted as a shutdown begins, before the extensions stop. */
+  readonly shuttingDown: AbortController;
+  readonly routing: Routing;
+  readonly loopback: Loopback;
+  /** The route that a group's or a key's calls take to the env at `address`, which may be this one. */
+  routeTo(address: RpcAddress): Outbox;
   readonly dispatcher: Dispatcher;
   readonly local: LocalRoute;
   readonly payloads: Payloads;
@@ -53,9 +66,16 @@ export function assemble(env: object, settings: Settings, dial: Dial): Parts {
   const { limits, errors, types, classes, incoming, outgoing } = settings;
   const events = new Events(env, settings);
   const keepAlive = new KeepAlive();
-  const direct = new DirectCaller(limits.askTimeoutMs, keepAlive, (uri) => watchWaitForRoom(dispatcher, uri));
-  const caller: Caller =
-    outgoing.length > 0 ? new InterceptedCaller(direct, outgoing, events, limits.askTimeoutMs) : direct;
+  const shuttingDown = new AbortController();
+  setMaxListeners(0, shuttingDown.signal);
+  const clock = new CallClock(limits.askTimeoutMs, keepAlive);
+  const direct = new EnvCaller(clock);
+  const caller = new EnvCaller(clock, {
+    steps: outgoing,
+    letters: events,
+    shuttingDown: shuttingDown.signal,
+    watchWait: (uri) => watchWaitForRoom(dispatcher, uri),
+  });
 
   const dispatcher: Dispatcher = new Dispatcher(env, limits, events, () => holdWhileCallable());
   const local = new LocalRoute(caller, dispatcher, events);
@@ -68,10 +88,8 @@ export function assemble(env: object, settings: Settings, dial: Dial): Parts {
   );
   const peers = new Peers(outboxes, dispatcher, events, new Watchdog(limits), () => holdWhileCallable());
   const refs = new RemoteRefs(caller, local, peers);
-  const inBackground = new DirectCaller(limits.askTimeoutMs, { hold() {}, release() {} });
+  const inBackground = new EnvCaller(new CallClock(limits.askTimeoutMs, { hold() {}, release() {} }));
   const watches = new Watches(local.peer, dispatcher.lifecycleOf, inBackground, limits.connectionTimeoutMs);
-  const refAt = refs.at.bind(refs);
-  const groups = new Groups({ limits, events, keepAlive, payloads, watches, refAt });
   const connections = new ConnectionFactory({
     limits,
     payloads,
@@ -81,6 +99,24 @@ export function assemble(env: object, settings: Settings, dial: Dial): Parts {
     peers,
     refs,
     growsStreamWindows: settings.growsStreamWindows,
+  });
+  const loopback = new Loopback(outboxes, connections, local.peer);
+  const routing = new Routing({
+    limits,
+    clock,
+    letters: events,
+    keep: (message, route) =>
+      new EncodedMessage(payloads, message, route instanceof Outbox ? route.shapes : undefined),
+  });
+  const groups = new Groups({
+    limits,
+    events,
+    watches,
+    caller,
+    direct,
+    routing,
+    refAt: (name, address) => refs.at(name, address),
+    routeOf: ({ route }) => (route instanceof Outbox ? route : loopback.outbox),
   });
   const files = new ServedFiles(() => local.address);
   const network = new Network({
@@ -114,6 +150,11 @@ export function assemble(env: object, settings: Settings, dial: Dial): Parts {
     events,
     keepAlive,
     direct,
+    caller,
+    shuttingDown,
+    routing,
+    loopback,
+    routeTo: (address) => (isSameAddress(address, local.address) ? loopback.outbox : peers.outboxAt(address)),
     dispatcher,
     local,
     payloads,

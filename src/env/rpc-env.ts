@@ -355,6 +355,10 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
   async #close(timeoutMs: number): Promise<ShutdownReport> {
     // The report counts only the keys that this shutdown loses.
     this.#parts.dispatcher.abandonedKeys = 0;
+    // What was sent to this env's own members and keys must reach them before they stop.
+    const flushed = this.#parts.loopback.flushed();
+    if (flushed) await flushed;
+    this.#parts.shuttingDown.abort(envStopped());
     const leftMs = this.#extensions.isEmpty ? timeoutMs : await this.#extensions.shutDown(timeoutMs);
     return this.#stop(leftMs);
   }

@@ -1,9 +1,10 @@
+import { clockMs } from "../common/clock.js";
 import type { RpcError } from "../common/errors.js";
 import { finishesWithin } from "../common/waiting.js";
 import type { Parts } from "./parts.js";
 
-/** How long a stream that has just been sent may keep a shutdown waiting for its first read. */
-const FIRST_READ_GRACE_MS = 2000;
+/** How long a shutdown waits for a peer to begin reading a stream, or to answer a routed send. */
+const GRACE_MS = 2000;
 
 /** What a shutdown had to leave undone. All is zero if it finished in time. */
 export interface ShutdownReport {
@@ -23,37 +24,42 @@ export async function shutDown(parts: Parts, reason: RpcError, timeoutMs: number
   network.stopListening();
   const timedOut = !(await finishesWithin(timeoutMs, drain(parts, reason, timeoutMs)));
   const { queued, running } = dispatcher.close(reason);
+  const unrouted = parts.routing.close(reason);
   parts.groups.close(reason);
   isolated.terminate(reason);
   downloads.close(reason);
   const unsent = outboxes.close(reason);
-  await network.close(reason);
+  await Promise.all([parts.loopback.close(reason), network.close(reason)]);
   await events.lettersDelivered;
-  direct.deadlines.close();
+  direct.clock.deadlines.close();
   keepAlive.close();
   const { abandonedKeys } = dispatcher;
   return {
-    timedOut: timedOut || abandonedKeys > 0,
+    timedOut: timedOut || abandonedKeys > 0 || unrouted > 0,
     abandonedKeys,
     unfinishedHandlers: running,
-    droppedMessages: queued + unsent,
+    droppedMessages: queued + unrouted + unsent,
   };
 }
 
 async function drain(
-  { dispatcher, groups, outboxes, peers, network }: Parts,
+  { dispatcher, groups, routing, outboxes, peers, network }: Parts,
   reason: RpcError,
   timeoutMs: number,
 ): Promise<void> {
+  const dueAt = clockMs() + timeoutMs;
+  const graceMs = Math.min(GRACE_MS, timeoutMs / 4);
   for (const connection of peers.connections) connection.announceDrain();
   // A handler that never ends must leave time for the other endpoints' onStop, and for what those send.
   await dispatcher.drain(timeoutMs / 2);
-  await groups.flush(reason);
+  // A key that gets no owner must leave time for the goodbyes.
+  await routing.flush(reason, (dueAt - clockMs()) / 2, graceMs);
+  groups.close(reason);
   outboxes.failAsks(reason);
   await outboxes.flushed();
-  const graceMs = Math.min(FIRST_READ_GRACE_MS, timeoutMs / 4);
   await Promise.all([...peers.connections].map((connection) => connection.whenQuiet(graceMs)));
   await outboxes.flushed();
   outboxes.close(reason);
+  routing.handOver();
   await network.end(reason);
 }

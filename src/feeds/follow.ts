@@ -1,4 +1,4 @@
-import { SEND_OPTIONS } from "../common/call-rules.js";
+import { SEND_OPTIONS } from "../calls/call-options.js";
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOptions, rules } from "../common/options.js";
 import type { AnyFunction, ContractOf, MessageOf, ReplyOf } from "../common/ref.js";

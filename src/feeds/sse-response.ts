@@ -1,4 +1,4 @@
-import { SEND_OPTIONS } from "../common/call-rules.js";
+import { SEND_OPTIONS } from "../calls/call-options.js";
 import { RpcError } from "../common/errors.js";
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOption, checkOptions, hasMethod, rules } from "../common/options.js";

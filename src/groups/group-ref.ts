@@ -13,7 +13,7 @@ import type {
 } from "../common/ref.js";
 
 // A group is a ref made of refs. Each Member follows its endpoint's readiness, Members picks among those
-// that are ready, and a GroupAsk moves to another member when that is safe. This file has the public types.
+// that are ready, and a GroupRoute says when a call moves to another. This file has the public types.
 
 /** `host:port`, `unix:/path`, an address, or a ref. */
 export type MemberList = readonly (string | RpcAddress | Pick<Ref, "name" | "peer">)[];
@@ -72,8 +72,7 @@ export interface KeyRef<P = unknown> extends Omit<Ref<P>, "uri" | "peer" | "ask"
 /** A handle on several endpoints with protocol `P`. It cannot travel in a message. */
 export interface GroupRef<P = unknown> extends Omit<Ref<P>, "uri" | "peer" | "ask">, AsyncDisposable {
   /**
-   * Asks one ready member, and another if that is safe. A retry reads the message again, so leave it
-   * unchanged until the ask has settled.
+   * Asks one ready member, and another if that is safe.
    *
    * @throws NO_READY_MEMBER, which says what is wrong with each member.
    */

@@ -1,15 +1,26 @@
-import { checkAskOptions, endpointName } from "../calls/call-options.js";
-import { ASK_OPTIONS } from "../common/call-rules.js";
+import { type CallOptions, checkAskOptions, endpointName, timeoutOf } from "../calls/call-options.js";
+import type { Caller } from "../calls/caller.js";
+import type { Route } from "../calls/route.js";
+import { IDEMPOTENT_OPTIONS, RoutedRef } from "../calls/routed-ref.js";
+import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
-import type { AskOptions, DrainedOptions, SendOptions } from "../common/ref.js";
+import type { AskOptions } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import { Group, type GroupParts } from "./group.js";
-import type { GroupAskOptions, GroupRef, GroupStats, KeyRef, MemberList, MemberSource } from "./group-ref.js";
+import type {
+  GroupMember,
+  GroupRef,
+  GroupStats,
+  MemberList,
+  MemberOutcome,
+  MemberSource,
+} from "./group-ref.js";
+import { FirstListRoute, MemberRoute } from "./group-route.js";
+import type { Member } from "./member.js";
 import { hashOf } from "./rendezvous.js";
 
-const KEY_OPTIONS = { ...ASK_OPTIONS, idempotent: rules.boolean };
-const GROUP_OPTIONS = { ...KEY_OPTIONS, hedgeAfterMs: rules.duration };
+const GROUP_OPTIONS = { ...IDEMPOTENT_OPTIONS, hedgeAfterMs: rules.duration };
 const keyRule = rules.rule("a string", (key) => typeof key === "string");
 
 /** The groups of one env, and the refs that users hold to them. */
@@ -28,41 +39,11 @@ export class Groups {
     const group = new Group(name, this.#parts);
     group.discovery.start(source);
     this.#open.add(group);
-    const close = async (): Promise<void> => {
-      const reason = new RpcError("ABORTED", `Group ${quote(name)} has been closed`);
-      group.closeReason ??= reason;
-      await group.waiting.settled();
-      await group.close(reason);
-      this.#open.delete(group);
-    };
-    return {
-      ...callsOf(group, undefined),
-      get members() {
-        return group.members.all.map((member) => member.describe());
-      },
-      async askAll(message: unknown, options: AskOptions = {}) {
-        checkAskOptions(options, "askAll");
-        return group.askAll(message, options);
-      },
-      forKey(key: string): KeyRef {
-        checkOption("key", key, keyRule);
-        return callsOf(group, hashOf(key));
-      },
-      close,
-      [Symbol.asyncDispose]: close,
-    };
+    return new AnyMemberRef(group, this.#parts, () => this.#open.delete(group));
   }
 
   stats(): GroupStats[] {
     return [...this.#open].map((group) => group.stats());
-  }
-
-  /** Gives the sends that wait to their members' outboxes, and ends the watches. */
-  async flush(reason: RpcError): Promise<void> {
-    this.#stopReason = reason;
-    for (const group of this.#open) group.closeReason ??= reason;
-    await Promise.all([...this.#open].map((group) => group.sends.flushed()));
-    this.close(reason);
   }
 
   close(reason: RpcError): void {
@@ -72,27 +53,85 @@ export class Groups {
   }
 }
 
-function callsOf(group: Group, keyHash: number | undefined): KeyRef {
-  return {
-    name: group.name,
-    ask(message: unknown, options?: GroupAskOptions): Promise<unknown> {
-      try {
-        if (options !== undefined) checkGroupOptions(options, keyHash !== undefined);
-        return group.ask(message, options, keyHash);
-      } catch (error) {
-        return Promise.reject(error);
-      }
-    },
-    send: (message: unknown, options?: SendOptions) => group.sends.send(message, options, keyHash),
-    drained: (options?: DrainedOptions) => group.sends.drained(options, keyHash),
-  };
+/** A ref that takes one of a group's routes. */
+class GroupRouteRef extends RoutedRef {
+  readonly #route: () => Route;
+
+  constructor(caller: Caller, name: string, route: () => Route) {
+    super(caller, name);
+    this.#route = route;
+  }
+
+  get route(): Route {
+    return this.#route();
+  }
+
+  override get uri(): string {
+    return `group ${quote(this.name)}`;
+  }
 }
 
-function checkGroupOptions(options: GroupAskOptions, hasKey: boolean): void {
-  checkOptions(hasKey ? "an ask with a key" : "ask", options, hasKey ? KEY_OPTIONS : GROUP_OPTIONS);
-  if (options.hedgeAfterMs === undefined || options.idempotent) return;
-  throw new RpcError(
-    "INVALID_OPTION",
-    "Option hedgeAfterMs needs idempotent: true, since the message may run twice",
-  );
+/** What `groupRef` gives. Its methods are fields, so that they also work when destructured. */
+class AnyMemberRef extends GroupRouteRef implements GroupRef {
+  readonly #group: Group;
+  readonly #parts: GroupParts;
+  readonly #closed: () => void;
+
+  constructor(group: Group, parts: GroupParts, closed: () => void) {
+    super(parts.caller, group.name, () => group.anyMember);
+    this.#group = group;
+    this.#parts = parts;
+    this.#closed = closed;
+  }
+
+  get members(): GroupMember[] {
+    return this.#group.members.all.map((member) => member.describe());
+  }
+
+  readonly forKey = (key: string): RoutedRef => {
+    checkOption("key", key, keyRule);
+    const keyHash = hashOf(key);
+    return new GroupRouteRef(this.caller, this.name, () => this.#group.routeFor(keyHash));
+  };
+
+  readonly askAll = async (given: unknown, options: AskOptions = {}): Promise<MemberOutcome<unknown>[]> => {
+    checkAskOptions(options, "askAll");
+    const group = this.#group;
+    const { caller, direct, limits } = this.#parts;
+    const dueAt = clockMs() + timeoutOf(options, limits.askTimeoutMs);
+    const asGiven = { ...options, metadata: options.metadata && { ...options.metadata } };
+    const ask = (by: Caller, name: string, route: Route, message: unknown): Promise<unknown> => {
+      const timeoutMs = Math.max(dueAt - clockMs(), Number.MIN_VALUE);
+      return new GroupRouteRef(by, name, () => route).ask(message, { ...asGiven, timeoutMs });
+    };
+    const hasList = group.members.size > 0 && !group.closeReason;
+    const message = hasList ? given : await ask(direct, this.name, new FirstListRoute(group), given);
+    const outcomeOf = async (member: Member): Promise<MemberOutcome<unknown>> => {
+      const reply = ask(caller, member.ref.name, new MemberRoute(group, member), message);
+      const [outcome] = await Promise.allSettled([reply]);
+      return { member: member.id, ...outcome };
+    };
+    return Promise.all(group.members.listed.map(outcomeOf));
+  };
+
+  readonly close = async (): Promise<void> => {
+    const group = this.#group;
+    const reason = new RpcError("ABORTED", `Group ${quote(this.name)} has been closed`);
+    group.closeReason ??= reason;
+    await group.settled();
+    await group.close(reason);
+    this.#closed();
+  };
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  override checkOptions(options: unknown): void {
+    checkOptions("ask", options, GROUP_OPTIONS);
+    const { hedgeAfterMs, idempotent } = options as CallOptions;
+    if (hedgeAfterMs === undefined || idempotent) return;
+    const text = "Option hedgeAfterMs needs idempotent: true, since the message may run twice";
+    throw new RpcError("INVALID_OPTION", text);
+  }
 }

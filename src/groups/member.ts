@@ -1,23 +1,18 @@
+import type { Attempt } from "../calls/ask.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
+import { isAnswer, isGone } from "../calls/retry-rule.js";
+import type { Destination, PeerRoute } from "../calls/routing.js";
 import type { Slotted } from "../common/bag.js";
-import { RpcError } from "../common/errors.js";
+import type { RpcError } from "../common/errors.js";
 import type { MemberState } from "../common/events.js";
-import type { AskOptions } from "../common/ref.js";
 import { RemotePeer } from "../peers/remote-peer.js";
 import { EjectionRecord } from "./ejection.js";
 import type { GroupMember } from "./group-ref.js";
 import { Readiness } from "./readiness.js";
 import { type Hashed, hashOf } from "./rendezvous.js";
 
-/** These say that the endpoint, or the way to it, is gone. */
-const GONE = new Set([
-  "PROTOCOL_ERROR",
-  "CONNECTION_CLOSED",
-  "CONNECTION_IDLE",
-  "PEER_UNRESPONSIVE",
-  "ENV_STOPPED",
-  "ENDPOINT_NOT_FOUND",
-]);
+/** How much each ask's outcome moves a member's `failureRate`. */
+const RATE_STEP = 0.1;
 
 export interface MemberOwner {
   changed(member: Member): void;
@@ -27,23 +22,27 @@ export interface MemberOwner {
 }
 
 /** One endpoint of a group, with its load and its health. */
-export class Member implements Hashed, Slotted {
+export class Member implements Destination, Hashed, Slotted {
   readonly id: string;
   readonly hash: number;
   readonly ref: EndpointRef;
+  readonly route: PeerRoute;
   readonly readiness: Readiness;
   readonly record = new EjectionRecord();
   pendingAsks = 0;
+  /** The share of its recent asks that failed, in any way. */
+  failureRate = 0;
   slot = 0;
   /** Runs for as long as the member is ejected. */
   ejection: NodeJS.Timeout | undefined = undefined;
   readonly #owner: MemberOwner;
   #isLeaving = false;
 
-  constructor(id: string, ref: EndpointRef, owner: MemberOwner) {
+  constructor(id: string, ref: EndpointRef, route: PeerRoute, owner: MemberOwner) {
     this.id = id;
     this.hash = hashOf(id);
     this.ref = ref;
+    this.route = route;
     this.#owner = owner;
     this.readiness = new Readiness((before) => {
       owner.changed(this);
@@ -67,23 +66,27 @@ export class Member implements Hashed, Slotted {
     return { id: this.id, state: this.state, problem: this.problem, pendingAsks: this.pendingAsks };
   }
 
-  /** Follow it with `answered` or `failed`. Taking them as handlers would cost each ask another promise. */
-  ask(message: unknown, options: AskOptions | undefined): Promise<unknown> {
-    this.pendingAsks++;
-    return this.ref.caller.ask(this.ref, message, options);
+  explain(): string {
+    return `${this.id} is ${this.state}${this.problem ? ` (${this.problem})` : ""}`;
   }
 
-  readonly answered = (reply: unknown): unknown => {
-    this.record.answered();
-    this.#askEnded();
-    return reply;
-  };
+  endpointFor(): EndpointRef {
+    return this.ref;
+  }
 
-  failed(error: unknown): void {
-    if (!(error instanceof RpcError) || error.delivery === "handled") this.record.answered();
-    else if (this.state === "ready" && error.code === "TIMEOUT") this.#linkFailed();
-    else if (this.readiness.state === "ready" && this.#isGone(error)) this.readiness.lost(error);
-    this.#askEnded();
+  began({ routed }: Attempt): void {
+    if (!routed?.isSend) this.pendingAsks++;
+  }
+
+  ended({ routed }: Attempt, failure: unknown): void {
+    const error = isAnswer(failure) ? undefined : (failure as RpcError);
+    if (error && this.state === "ready" && error.code === "TIMEOUT") this.#linkFailed();
+    else if (error && this.readiness.state === "ready" && this.#isGone(error)) this.readiness.lost(error);
+    if (routed?.isSend) return;
+    if (!error) this.record.answered();
+    if (error?.code !== "ABORTED")
+      this.failureRate += RATE_STEP * (Number(failure !== undefined) - this.failureRate);
+    if (--this.pendingAsks === 0 && this.#isLeaving) this.#owner.left(this);
   }
 
   leave(): void {
@@ -95,16 +98,13 @@ export class Member implements Hashed, Slotted {
   }
 
   /** While the peer is connected, CONNECT_FAILED is its interceptor's refusal, about some peer of its own. */
-  #isGone({ code }: RpcError): boolean {
+  #isGone(error: RpcError): boolean {
     const { peer } = this.ref;
-    return GONE.has(code) || (code === "CONNECT_FAILED" && peer instanceof RemotePeer && !peer.isConnected);
+    if (error.code === "CONNECT_FAILED") return peer instanceof RemotePeer && !peer.isConnected;
+    return isGone(error) || error.code === "PROTOCOL_ERROR";
   }
 
   #linkFailed(): void {
     if (this.record.failed() && !this.ejection) this.#owner.keepsFailing(this);
-  }
-
-  #askEnded(): void {
-    if (--this.pendingAsks === 0 && this.#isLeaving) this.#owner.left(this);
   }
 }

@@ -1,4 +1,5 @@
 import type { EndpointRef } from "../calls/endpoint-ref.js";
+import type { PeerRoute } from "../calls/routing.js";
 import { clockMs } from "../common/clock.js";
 import type { Events, MemberState } from "../common/events.js";
 import { Waiters } from "../common/waiting.js";
@@ -9,6 +10,8 @@ import { ownerOf } from "./rendezvous.js";
 
 export interface MembersParts extends ReadinessParts {
   readonly events: Pick<Events, "memberChanged">;
+  /** The route that the calls to a member take. */
+  routeOf(ref: EndpointRef): PeerRoute;
 }
 
 /** Who is in one group, and which of them can be picked. */
@@ -46,15 +49,16 @@ export class Members implements MemberOwner {
     return this.#listed.size;
   }
 
-  /** Nothing if the call has to wait. A member in `avoided` is given only if there is no choice. */
-  pick(keyHash: number | undefined, avoided?: ReadonlySet<Member>): Member | undefined {
-    const ready = this.#ready;
-    if (keyHash === undefined) {
-      const drawn = lessLoadedOfTwo(ready);
-      if (!drawn || !avoided?.has(drawn)) return drawn;
-      return lessLoadedOfTwo(ready.filter((each) => !avoided.has(each))) ?? drawn;
-    }
-    const owner = ownerOf(keyHash, this.#awaited.size > 0 ? [...ready, ...this.#awaited] : ready);
+  /** A ready member, if there is one. A member in `avoided` is given only if there is no choice. */
+  pick(avoided: ReadonlySet<Member> | undefined): Member | undefined {
+    const drawn = lessLoadedOfTwo(this.#ready);
+    if (!drawn || !avoided?.has(drawn)) return drawn;
+    return lessLoadedOfTwo(this.#ready.filter((each) => !avoided.has(each))) ?? drawn;
+  }
+
+  /** The member that a key belongs to, if that is ready. */
+  ownerOf(keyHash: number): Member | undefined {
+    const owner = ownerOf(keyHash, this.#awaited.size > 0 ? [...this.#ready, ...this.#awaited] : this.#ready);
     return owner?.state === "ready" ? owner : undefined;
   }
 
@@ -65,7 +69,7 @@ export class Members implements MemberOwner {
     for (const member of removed) member.leave();
     for (const [id, ref] of refs) {
       if (this.#listed.has(id)) continue;
-      const member = new Member(id, ref, this);
+      const member = new Member(id, ref, this.#parts.routeOf(ref), this);
       this.#listed.set(id, member);
       if (this.#ready.length === 0) this.#awaited.add(member);
       this.#report(member);

@@ -4,9 +4,10 @@ import { systemClock } from "../common/clock.js";
 import type { DeadLetters } from "../common/events.js";
 import type { KeepAlive } from "../common/keep-alive.js";
 import type { Limits } from "../common/limits.js";
+import type { Peer } from "../common/ref.js";
 import type { ConnectionSetup } from "../dialects/connection.js";
 import { NativeConnection } from "../dialects/native/connection.js";
-import type { Hello } from "../dialects/native/hello.js";
+import { CAPABILITIES, type Hello } from "../dialects/native/hello.js";
 import type { Payloads } from "../dialects/payloads.js";
 import { SparkConnection } from "../dialects/spark/connection.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
@@ -60,9 +61,35 @@ export class ConnectionFactory {
       refs: refs.resolverFor(peer, hello.address, !isOnAnotherMachine(client)),
       shapes,
       limits,
+      capabilities: hello.capabilities,
       theirLimits: hello,
       ourWindow: this.windowsOf(channel).share,
       theirWindow: hello.share,
+      budgets: this.#inboxBudgets,
+      streamBudget: growsStreamWindows ? this.#streamBudget : undefined,
+    });
+  }
+
+  /** Either end of the env's connection to itself. */
+  loopback(client: TransportClient, self: Peer, shapes: ShapeTable): NativeConnection {
+    const { limits, dispatcher, refs, growsStreamWindows } = this.#parts;
+    const share = shareOf(dispatcher.capacity, 1);
+    return new NativeConnection({
+      ...this.#parts,
+      client,
+      peer: self,
+      // The sending end reports each dead letter.
+      letters: {
+        deadLetter: (letter) => letter.direction === "outgoing" && this.#parts.letters.deadLetter(letter),
+      },
+      closed() {},
+      deliver: (message) => dispatcher.post(message, this.#limitUnderCredit()),
+      refs: refs.loopbackResolver(),
+      shapes,
+      capabilities: CAPABILITIES,
+      theirLimits: limits,
+      ourWindow: share,
+      theirWindow: share,
       budgets: this.#inboxBudgets,
       streamBudget: growsStreamWindows ? this.#streamBudget : undefined,
     });

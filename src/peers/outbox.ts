@@ -1,7 +1,8 @@
-import type { PendingAsk, Target } from "../calls/pending-ask.js";
-import type { Route } from "../calls/route.js";
+import type { Attempt } from "../calls/ask.js";
+import type { PeerRoute } from "../calls/routing.js";
+import { WaitingList } from "../calls/waiting-list.js";
 import { ShapeTable } from "../codec/index.js";
-import type { RpcAddress } from "../common/address.js";
+import type { EndpointAddress, RpcAddress } from "../common/address.js";
 import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { DeadLetters } from "../common/events.js";
@@ -12,7 +13,7 @@ import { Waitlist } from "../common/waitlist.js";
 import type { Connection, MessageQueue } from "../dialects/connection.js";
 import { type Payloads, releaseStreams, Snapshot } from "../dialects/payloads.js";
 import { type Load, NO_LOAD, reaches } from "../flow/load.js";
-import { Lane, type LaneOwner, OutboxMessage } from "./lane.js";
+import { type MessageOwner, OutboxMessage } from "./outbox-message.js";
 import { Redialler } from "./redialler.js";
 import type { RemotePeer } from "./remote-peer.js";
 
@@ -27,20 +28,30 @@ export interface OutboxOwner {
   readonly stopReason: RpcError | undefined;
 }
 
-/** No endpoint has this name. Without per-endpoint credit, one lane keeps everything in order. */
-const SHARED_LANE = "";
+/** No endpoint has this name. Without per-endpoint credit, one queue keeps everything in order. */
+const SHARED_QUEUE = "";
 /** What may queue for a connection before `send` asks its caller to slow down. */
 const DIALLING_ALLOWANCE: Load = { messages: 1024, bytes: 1024 * 1024 };
 
+/** What waits for one endpoint, or under `SHARED_QUEUE` for all. */
+class EndpointQueue extends WaitingList<OutboxMessage> {
+  readonly key: string;
+
+  constructor(key: string) {
+    super();
+    this.key = key;
+  }
+}
+
 /** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
-export class Outbox implements Route, MessageQueue, LaneOwner {
+export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   readonly address: RpcAddress | undefined;
   /** Outlives each connection, since queued messages were encoded with it. */
   readonly shapes: ShapeTable;
   peer: RemotePeer;
   lastFailure: RpcError | undefined;
   readonly #owner: OutboxOwner;
-  readonly #lanes = new Map<string, Lane>();
+  readonly #queues = new Map<string, EndpointQueue>();
   readonly #awaitingRoom = new Waitlist<string>();
   #connection: Connection | undefined;
   #redialler: Redialler | undefined;
@@ -53,12 +64,12 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
   }
 
   get isActive(): boolean {
-    return this.#connection !== undefined || this.#lanes.size > 0;
+    return this.#connection !== undefined || this.#queues.size > 0;
   }
 
   get queued(): number {
     let total = 0;
-    for (const lane of this.#lanes.values()) total += lane.messages;
+    for (const queue of this.#queues.values()) total += queue.messages;
     return total;
   }
 
@@ -66,21 +77,22 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     return this.#owner === owner;
   }
 
-  ask(ask: PendingAsk, message: unknown): void {
-    const { target, metadata } = ask;
+  ask(ask: Attempt, message: unknown): boolean {
+    const { target } = ask;
     const connection = this.#readyConnection(target);
-    const heldBack = connection?.writeAsk(target, message, metadata, ask, ask.timeoutMs);
-    if (!connection || heldBack) this.#enqueue(target, heldBack ?? message, metadata, ask);
+    const heldBack = connection && writeAttempt(connection, ask, message, ask.timeoutMs);
+    if (connection && !heldBack) return true;
+    return this.#enqueue(target, heldBack ?? message, ask.metadata, ask) && this.#hasRoom(target.name);
   }
 
-  send(target: Target, message: unknown, metadata: Metadata | undefined): boolean {
+  send(target: EndpointAddress, message: unknown, metadata: Metadata | undefined): boolean {
     const connection = this.#readyConnection(target);
     const heldBack = connection?.writeSend(target, message, metadata);
     if (connection && !heldBack) return true;
     return this.#enqueue(target, heldBack ?? message, metadata) && this.#hasRoom(target.name);
   }
 
-  whenRoom({ name }: Target, resume: () => void): (() => void) | undefined {
+  whenRoom({ name }: EndpointAddress, resume: () => void): (() => void) | undefined {
     return this.#hasRoom(name) ? undefined : this.#awaitingRoom.add(name, resume);
   }
 
@@ -93,7 +105,7 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     this.#redialler?.succeeded();
     for (const message of this.#takeAll()) {
       const isGone = this.#readyConnection(message.target) && this.#passOn(connection, message);
-      if (!isGone) this.#laneFor(message.target.name).push(message);
+      if (!isGone) this.#queueFor(message.target.name).push(message);
     }
     this.#review();
   }
@@ -109,28 +121,29 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     }
     if (!this.address) this.lastFailure = reason;
     // Dialling a frozen peer would keep these asks waiting for a whole connectTimeoutMs more.
-    if (reason.code === "PEER_UNRESPONSIVE") this.fail(reason, ({ ask }) => ask?.waitForPeer === false);
-    if (this.#lanes.size > 0) this.#connect();
+    if (reason.code === "PEER_UNRESPONSIVE")
+      this.fail(reason, (each) => each.ask !== undefined && !each.waitsForPeer);
+    if (this.#queues.size > 0) this.#connect();
   }
 
   flush(endpoint?: string): void {
     const connection = this.#connection;
-    if (!connection || this.#lanes.size === 0) return;
-    for (const key of endpoint === undefined ? [...this.#lanes.keys()] : [this.#laneKey(endpoint)]) {
-      const lane = this.#lanes.get(key);
-      if (!lane) continue;
-      this.#flushLane(connection, lane);
-      this.laneShrunk(key);
+    if (!connection || this.#queues.size === 0) return;
+    for (const key of endpoint === undefined ? [...this.#queues.keys()] : [this.#queueKey(endpoint)]) {
+      const queue = this.#queues.get(key);
+      if (!queue) continue;
+      this.#flushQueue(connection, queue);
+      this.#queueShrunk(key);
     }
   }
 
   /** Fails the queued messages that `doomed` picks, and returns how many there were. */
   fail(reason: RpcError, doomed: (message: OutboxMessage) => boolean = () => true): number {
     const failed: OutboxMessage[] = [];
-    for (const lane of this.#lanes.values()) {
-      for (const message of lane.takeAll()) {
+    for (const queue of this.#queues.values()) {
+      for (const message of queue.takeAll()) {
         if (doomed(message)) failed.push(message);
-        else lane.push(message);
+        else queue.push(message);
       }
     }
     const error = withDelivery(reason, "not-handled");
@@ -139,56 +152,56 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     return failed.length;
   }
 
-  #readyConnection(target: Target): Connection | undefined {
+  #readyConnection(target: EndpointAddress): Connection | undefined {
     const connection = this.#connection;
-    if (!connection || (this.#lanes.size > 0 && this.#lanes.has(this.#laneKey(target.name))))
+    if (!connection || (this.#queues.size > 0 && this.#queues.has(this.#queueKey(target.name))))
       return undefined;
     // A closed connection is detached only after the logger and the signals' listeners have heard of it.
     return connection.client.isOpen && connection.canWrite(target.name) ? connection : undefined;
   }
 
-  #laneKey(name: string): string {
-    return this.#connection?.dialect === "native" ? name : SHARED_LANE;
+  #queueKey(name: string): string {
+    return this.#connection?.dialect === "native" ? name : SHARED_QUEUE;
   }
 
-  #laneFor(name: string): Lane {
-    const key = this.#laneKey(name);
-    let lane = this.#lanes.get(key);
-    if (!lane) {
-      lane = new Lane(this, key);
-      this.#lanes.set(key, lane);
+  #queueFor(name: string): EndpointQueue {
+    const key = this.#queueKey(name);
+    let queue = this.#queues.get(key);
+    if (!queue) {
+      queue = new EndpointQueue(key);
+      this.#queues.set(key, queue);
       this.#owner.setBusy(this, true);
     }
-    return lane;
+    return queue;
   }
 
   #hasRoom(name: string): boolean {
-    return !this.#lanes.has(name) && this.#sharedLaneHasRoom;
+    return !this.#queues.has(name) && this.#sharedQueueHasRoom;
   }
 
-  get #sharedLaneHasRoom(): boolean {
-    const lane = this.#lanes.get(SHARED_LANE);
-    return !lane || (!this.#connection && !reaches(lane, DIALLING_ALLOWANCE));
+  get #sharedQueueHasRoom(): boolean {
+    const queue = this.#queues.get(SHARED_QUEUE);
+    return !queue || (!this.#connection && !reaches(queue, DIALLING_ALLOWANCE));
   }
 
-  #enqueue(target: Target, value: unknown, metadata: Metadata | undefined, ask?: PendingAsk): boolean {
+  #enqueue(target: EndpointAddress, value: unknown, metadata: Metadata | undefined, ask?: Attempt): boolean {
     // Before the snapshot, since the time that it takes counts against the ask.
     const dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
     const snapshot = value instanceof Snapshot ? value : this.#owner.payloads.snapshot(value, this.shapes);
-    const message = new OutboxMessage(target, snapshot, metadata, ask, dueAt);
+    const message = new OutboxMessage(this, target, snapshot, metadata, ask, dueAt);
     const refusal = this.#refusal(message);
     if (refusal) {
       this.#drop(message, refusal);
       return false;
     }
-    this.#laneFor(target.name).push(message);
-    if (!this.#connection && this.address) this.#dialler(this.address).start(ask?.waitForPeer !== true);
+    this.#queueFor(target.name).push(message);
+    if (!this.#connection && this.address) this.#dialler(this.address).start(!message.waitsForPeer);
     return true;
   }
 
-  #refusal({ target, ask }: OutboxMessage): RpcError | undefined {
+  #refusal({ target, waitsForPeer }: OutboxMessage): RpcError | undefined {
     if (this.#owner.stopReason) return this.#owner.stopReason;
-    if (!this.#connection && !this.address && !(ask?.waitForPeer && this.#mayDialUsAgain))
+    if (!this.#connection && !this.address && !(waitsForPeer && this.#mayDialUsAgain))
       return this.#unreachable();
     const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.#owner.limits;
     if (!reaches(this.#waitingFor(target.name), { messages, bytes })) return undefined;
@@ -196,10 +209,10 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     return new RpcError("OVERLOADED", `${text}. The message was not sent, and is safe to retry`);
   }
 
-  /** Between connections both lanes may exist, and a peer that keeps breaking must not fill each in turn. */
+  /** Between connections both queues may exist, and a peer that keeps breaking must not fill each in turn. */
   #waitingFor(name: string): Load {
-    const own = this.#lanes.get(name);
-    const shared = this.#lanes.get(SHARED_LANE);
+    const own = this.#queues.get(name);
+    const shared = this.#queues.get(SHARED_QUEUE);
     if (!own || !shared) return own ?? shared ?? NO_LOAD;
     return { messages: own.messages + shared.messages, bytes: own.bytes + shared.bytes };
   }
@@ -227,15 +240,15 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
         this.lastFailure = error;
         // Waiting mends a peer that is down, but not a wrong secret or a wrong protocol.
         this.fail(error, error.code === "CONNECT_FAILED" ? isImpatient : undefined);
-        return this.#lanes.size > 0;
+        return this.#queues.size > 0;
       },
       this.#owner.limits.maxRedialDelayMs,
     );
     return this.#redialler;
   }
 
-  #flushLane(connection: Connection, lane: Lane): void {
-    for (let message = lane.peek(); message; message = lane.peek()) {
+  #flushQueue(connection: Connection, queue: EndpointQueue): void {
+    for (let message = queue.peek(); message; message = queue.peek()) {
       if (this.#connection !== connection || !connection.client.isOpen) return;
       if (!connection.canWrite(message.target.name) || !this.#passOn(connection, message)) return;
     }
@@ -244,16 +257,16 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
   /** Writes the message, or fails it. False if the connection holds it back, and it stays where it is. */
   #passOn(connection: Connection, message: OutboxMessage): boolean {
     const { ask, target, snapshot, metadata } = message;
-    const leftMs = ask ? message.dueAt - clockMs() : Infinity;
+    const leftMs = message.remainingMs;
     let failure: RpcError | undefined;
     try {
       if (!ask && connection.writeSend(target, snapshot, metadata)) return false;
       const isAwaited = ask && !ask.settled && leftMs > 0;
-      if (isAwaited && connection.writeAsk(target, snapshot, metadata, ask, leftMs)) return false;
+      if (isAwaited && writeAttempt(connection, ask, snapshot, leftMs)) return false;
     } catch (error) {
       failure = error instanceof RpcError ? error : new RpcError("UNENCODABLE", messageOf(error));
     }
-    message.lane?.remove(message);
+    (message.list as EndpointQueue | undefined)?.remove(message);
     if (failure) this.#drop(message, failure);
     else if (leftMs <= 0) ask?.expire();
     return true;
@@ -270,24 +283,30 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     letters.deadLetter({ direction: "outgoing", peer: this.peer, endpoint: target.name, message, error });
   }
 
-  /** Lanes that were left from a native connection come before the shared one, which is newer. */
+  /** Queues that were left from a native connection come before the shared one, which is newer. */
   #takeAll(): OutboxMessage[] {
-    const all = [...this.#lanes.values()].flatMap((lane) => lane.takeAll());
-    this.#lanes.clear();
+    const all = [...this.#queues.values()].flatMap((queue) => queue.takeAll());
+    this.#queues.clear();
     return all;
   }
 
-  /** Follows a change to any number of lanes. */
+  /** Follows a change to any number of queues. */
   #review(): void {
-    for (const [key, lane] of this.#lanes) if (lane.messages === 0) this.#lanes.delete(key);
+    for (const [key, queue] of this.#queues) if (queue.messages === 0) this.#queues.delete(key);
     this.#wake(this.#awaitingRoom.keys());
   }
 
-  /** Looks at no other lane, since thousands may lose an ask each at once. */
-  laneShrunk(key: string): void {
-    if (this.#lanes.get(key)?.messages === 0) this.#lanes.delete(key);
-    if (key !== SHARED_LANE) this.#wake([key]);
-    else if (this.#sharedLaneHasRoom) this.#wake(this.#awaitingRoom.keys());
+  withdraw(message: OutboxMessage): void {
+    const queue = message.list as EndpointQueue | undefined;
+    queue?.remove(message);
+    if (queue) this.#queueShrunk(queue.key);
+  }
+
+  /** Looks at no other queue, since thousands may lose an ask each at once. */
+  #queueShrunk(key: string): void {
+    if (this.#queues.get(key)?.messages === 0) this.#queues.delete(key);
+    if (key !== SHARED_QUEUE) this.#wake([key]);
+    else if (this.#sharedQueueHasRoom) this.#wake(this.#awaitingRoom.keys());
   }
 
   /** Tells those who wait for these endpoints if there is room, and the owner if nothing is queued. */
@@ -295,12 +314,32 @@ export class Outbox implements Route, MessageQueue, LaneOwner {
     for (const name of names) {
       if (this.#hasRoom(name)) this.#awaitingRoom.wake(name);
     }
-    if (this.#lanes.size > 0) return;
+    if (this.#queues.size > 0) return;
     this.#redialler?.cancel();
     this.#owner.setBusy(this, false);
   }
 }
 
 function isImpatient(message: OutboxMessage): boolean {
-  return message.ask?.waitForPeer !== true;
+  return !message.waitsForPeer;
+}
+
+/** Returns the message as a Snapshot if it has to wait. */
+function writeAttempt(
+  connection: Connection,
+  attempt: Attempt,
+  message: unknown,
+  timeoutMs: number,
+): Snapshot | undefined {
+  const { target, metadata, routed } = attempt;
+  if (routed && !connection.hasRouting) {
+    if (routed.idempotencyKey !== undefined) {
+      const text = `Peer ${connection.peer.id} takes no idempotencyKey`;
+      throw new RpcError("INVALID_OPTION", `${text}: it has an older release, or speaks the Spark dialect`);
+    }
+    // Such a peer does not answer a send, so its call ends when it is written.
+    if (routed.isSend)
+      return connection.writeSend(target, message, metadata) ?? void attempt.resolve(undefined);
+  }
+  return connection.writeAsk(target, message, metadata, attempt, timeoutMs);
 }

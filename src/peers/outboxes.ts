@@ -33,7 +33,7 @@ export class Outboxes implements OutboxOwner {
   }
 
   failAsks(reason: RpcError): void {
-    for (const outbox of this.busy) outbox.fail(reason, (message) => message.ask !== undefined);
+    for (const outbox of this.busy) outbox.fail(reason, (message) => !message.isSend);
   }
 
   async flushed(): Promise<void> {

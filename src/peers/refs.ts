@@ -1,4 +1,5 @@
-import { type Caller, EndpointRef } from "../calls/endpoint-ref.js";
+import type { Caller } from "../calls/caller.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
 import { isSameAddress, type RpcAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { quote } from "../common/text.js";
@@ -54,7 +55,19 @@ export class RemoteRefs {
     };
   }
 
-  #export(ref: EndpointRef, receiver: RemotePeer, sharesSockets: boolean): RefOwner {
+  /** For the env's connection to itself. */
+  loopbackResolver(): RefResolver {
+    const local = (name: string): EndpointRef => this.#local.ref(name);
+    return {
+      localAddress: this.#local.address,
+      export: (ref) => (ref.route === this.#local ? "sender" : this.#export(ref, undefined, true)),
+      local,
+      ofPeer: local,
+      at: (name, address) => this.at(name, address),
+    };
+  }
+
+  #export(ref: EndpointRef, receiver: RemotePeer | undefined, sharesSockets: boolean): RefOwner {
     if (ref.route === this.#local) {
       this.#local.markExported(ref.name);
       return "sender";

@@ -1,4 +1,5 @@
-import { type Caller, EndpointRef } from "../calls/endpoint-ref.js";
+import type { Caller } from "../calls/caller.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
 import { onAbort } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";

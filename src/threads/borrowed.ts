@@ -1,5 +1,5 @@
-import { type Caller, EndpointRef } from "../calls/endpoint-ref.js";
-import type { Target } from "../calls/pending-ask.js";
+import type { Caller } from "../calls/caller.js";
+import { EndpointRef } from "../calls/endpoint-ref.js";
 import type { Route } from "../calls/route.js";
 import type { EndpointAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
@@ -70,8 +70,9 @@ export class Borrowed implements Loans, MessageQueue {
   #routeFor(loan: number, peer: Peer): LentRoute {
     const { native } = this.host;
     // The loan picks the endpoint. The name only gives each endpoint its own credit, and may be cut short.
-    const nameOf = ({ name }: Target): string => `to ${route.peer.id} ${name}`.slice(0, 300).toWellFormed();
-    const to = (target: Target): EndpointAddress => ({ name: nameOf(target), address: undefined });
+    const nameOf = ({ name }: EndpointAddress): string =>
+      `to ${route.peer.id} ${name}`.slice(0, 300).toWellFormed();
+    const to = (target: EndpointAddress): EndpointAddress => ({ name: nameOf(target), address: undefined });
     const terms = (metadata: Metadata | undefined, waitForPeer = false): Metadata => {
       const all: RelayTerms = [loan, this.scopes.request ?? null, waitForPeer, metadata ?? null];
       return { terms: JSON.stringify(all) };
@@ -81,7 +82,13 @@ export class Borrowed implements Loans, MessageQueue {
       ask(ask, message): void {
         // The host keeps the time, since it alone knows how far the ask got.
         ask.stopClock();
-        native.writeAsk(to(ask.target), message, terms(ask.metadata, ask.waitForPeer), ask, ask.timeoutMs);
+        native.writeAsk(
+          to(ask.target),
+          message,
+          terms(ask.metadata, ask.options?.waitForPeer),
+          ask,
+          ask.timeoutMs,
+        );
       },
       send(target, message, metadata): boolean {
         native.writeSend(to(target), message, terms(metadata));

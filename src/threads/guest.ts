@@ -1,4 +1,5 @@
-import { DirectCaller } from "../calls/direct-caller.js";
+import { CallClock } from "../calls/call-clock.js";
+import { EnvCaller } from "../calls/caller.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { ShapeTable } from "../codec/index.js";
 import { asBuffer } from "../common/bytes.js";
@@ -45,7 +46,7 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
   const { classes } = await loading.catch(() => ({ classes: {} }));
   const payloads = new Payloads(limits, classes, goesAsHandle);
   const keepAlive = new KeepAlive();
-  const borrowed = new Borrowed(new DirectCaller(limits.askTimeoutMs, keepAlive));
+  const borrowed = new Borrowed(new EnvCaller(new CallClock(limits.askTimeoutMs, keepAlive)));
   /** What handlers threw, by request, until the interceptors have let it through to onError. */
   const keptErrors = new Map<number | undefined, { readonly error: unknown; readonly scope?: CallScope }>();
   const keptPeers = new Map<string | undefined, Peer>();

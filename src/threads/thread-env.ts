@@ -1,6 +1,6 @@
 import { addAbortSignal, Readable } from "node:stream";
-import { checkAskOptions, checkWaitOptions } from "../calls/call-options.js";
-import { inherit } from "../calls/parent.js";
+import { checkAskOptions, checkWaitOptions, timeoutOf } from "../calls/call-options.js";
+import { withAnySignal } from "../common/abort-watch.js";
 import type { RpcAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { checkOptions, rules } from "../common/options.js";
@@ -62,8 +62,10 @@ export class ThreadEnv {
 
   async setupEndpointRef(where: unknown, options: AskOptions = {}): Promise<unknown> {
     checkAskOptions(options, "setupEndpointRef");
-    const { signal, parent: _inherited, ...rest } = inherit(options, this.#lookupTimeoutMs);
-    return this.#host.ask("env", ["setupEndpointRef", where, rest], signal);
+    const { signal, parent, ...rest } = { ...options, timeoutMs: timeoutOf(options, this.#lookupTimeoutMs) };
+    return withAnySignal([signal, parent?.signal], (either) =>
+      this.#host.ask("env", ["setupEndpointRef", where, rest], either),
+    );
   }
 
   async started(ref: unknown, options: DrainedOptions = {}): Promise<void> {

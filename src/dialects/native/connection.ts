@@ -1,5 +1,5 @@
-import type { Ask } from "../../calls/ask.js";
-import { PendingAsk } from "../../calls/pending-ask.js";
+import { type Ask, Attempt } from "../../calls/ask.js";
+import { isMisplaced } from "../../calls/retry-rule.js";
 import type { EndpointAddress } from "../../common/address.js";
 import type { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { ifPossible, RpcError, withDelivery } from "../../common/errors.js";
@@ -13,6 +13,7 @@ import { NativeClosing } from "./closing.js";
 import { type CreditSetup, NativeCredit } from "./credit.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import { NativeFragments } from "./fragments.js";
+import type { Capability } from "./hello.js";
 import {
   Kind,
   Outcome,
@@ -23,17 +24,21 @@ import {
   writeName,
   writeTimeout,
 } from "./protocol.js";
+import { RefusedSequences, RoutedMessage, writeRouted } from "./routed.js";
 import { LARGEST_IN_PAGE, SentMessage } from "./sent.js";
 import { releaseIfUnread } from "./streams/sources.js";
 import { FLAG_BYTES, MAX_ATTACHMENT_BYTES, NativeValues, type ValuesSetup } from "./values.js";
 
 export interface NativeSetup extends ConnectionSetup, ValuesSetup, CreditSetup {
   readonly limits: ValuesSetup["limits"];
+  /** Those that both sides have. */
+  readonly capabilities?: readonly Capability[];
 }
 
 /** A connection between two flintwire envs. */
 export class NativeConnection extends Connection {
   readonly dialect = "native";
+  override readonly hasRouting: boolean;
   readonly #isThread: boolean;
   readonly #values: NativeValues;
   readonly #credit: NativeCredit;
@@ -42,6 +47,7 @@ export class NativeConnection extends Connection {
   readonly #names = new RepeatedPrefix(readName);
   /** The peer's asks that could still be cancelled, by request id. */
   #unanswered = new Map<number, InboxMessage>();
+  #refusedSequences: RefusedSequences | undefined;
   #isClosed = false;
 
   constructor(setup: NativeSetup) {
@@ -51,6 +57,7 @@ export class NativeConnection extends Connection {
       ? undefined
       : new NativeFragments(client, limits.maxMessageBytes, theirLimits.maxMessageBytes);
     super(setup, fragments);
+    this.hasRouting = setup.capabilities?.includes("routing") === true;
     this.#isThread = isThread;
     this.#fragments = fragments;
     this.#values = new NativeValues(setup, this, fragments?.window);
@@ -80,15 +87,19 @@ export class NativeConnection extends Connection {
     ask: Ask,
     timeoutMs: number,
   ): Snapshot | undefined {
-    const writer = this.#startMessage(name);
+    const routed = this.hasRouting ? ask.routed : undefined;
+    const writer = this.#startMessage(name, routed ? Kind.routed : Kind.message);
     try {
+      if (routed) writeRouted(writer, routed);
       writeTimeout(writer, timeoutMs);
       writeMetadata(writer, metadata);
-      const attachments = this.#writePayload(writer, name, message, false);
+      const attachments = this.#writePayload(writer, name, message, routed?.isSend === true);
       if (attachments instanceof Snapshot) return attachments;
       const attached = this.#values.finishValue(writer, attachments);
       this.#credit.outgoing.spend(name, writer.position + (attached?.handleBytes ?? 0), undefined);
       this.transmitAsk(name, ask, writer);
+      if (routed?.isSend && attached?.streamIds.length)
+        this.#values.mux.trackSent(attached.streamIds, routed.streamLost.bind(routed));
       return undefined;
     } finally {
       this.payloads.giveBack(writer);
@@ -100,7 +111,7 @@ export class NativeConnection extends Connection {
     message: unknown,
     metadata: Metadata | undefined,
   ): Snapshot | undefined {
-    const writer = this.#startMessage(name);
+    const writer = this.#startMessage(name, Kind.message);
     try {
       writeMetadata(writer, metadata);
       const start = writer.position + FLAG_BYTES;
@@ -159,8 +170,7 @@ export class NativeConnection extends Connection {
     record.i32(ask.requestId);
     record.u8(reason.code === "TIMEOUT" ? 1 : 0);
     if (this.#isThread) writeRpcError(record, reason, this.#values.maxRecordBytes);
-    if (ask.serial === 0 && ask instanceof PendingAsk)
-      this.transmitter.transmitBehind(ask.target.name, record);
+    if (ask.serial === 0 && ask instanceof Attempt) this.transmitter.transmitBehind(ask.target.name, record);
     else this.client.writeOneWay(record);
     this.payloads.giveBack(record);
   }
@@ -175,13 +185,17 @@ export class NativeConnection extends Connection {
 
   request(idHigh: number, idLow: number, body: ByteReader): void {
     const size = body.remaining;
-    if (body.u8() !== Kind.message) throw protocolError("a request of an unknown kind");
-    const message = new InboxMessage(this, this.#names.read(body), "ask");
+    const kind = body.u8();
+    if (kind !== Kind.message && kind !== Kind.routed) throw protocolError("a request of an unknown kind");
+    const name = this.#names.read(body);
+    const message =
+      kind === Kind.routed ? new RoutedMessage(this, name, body) : new InboxMessage(this, name, "ask");
     message.idHigh = idHigh;
     message.idLow = idLow;
     message.timeoutMs = body.u32();
     this.#post(message, body, size);
-    if (message.finished) return;
+    // A send is handled even if its sender leaves.
+    if (message.finished || !message.wantsReply) return;
     // Nothing could cancel an earlier ask with this id any more, not even the loss of its caller.
     this.#unanswered.get(idLow)?.abort(protocolError("two open asks with one id"));
     this.#unanswered.set(idLow, message);
@@ -222,8 +236,23 @@ export class NativeConnection extends Connection {
     message.attachments?.forEach(releaseIfUnread);
   }
 
+  detached(message: InboxMessage): void {
+    this.#answerSend(message);
+  }
+
   refuse(message: InboxMessage, error: RpcError): void {
-    if (message.wantsReply) {
+    if (message instanceof RoutedMessage) {
+      this.#refusedSequences ??= new RefusedSequences();
+      this.#refusedSequences.note(message, error);
+    }
+    if (message instanceof RoutedMessage && message.owesAnswer) {
+      message.owesAnswer = false;
+      ifPossible(() => this.read(message));
+      // The sender takes a misplaced send elsewhere, if it is still there to hear of this.
+      if (!isMisplaced(error.code) || this.#isClosed)
+        this.reportRefused(message.endpoint, message.content, error);
+      this.#respond(message, Outcome.refused, (writer) => this.#writeRefusal(writer, error, undefined));
+    } else if (message.wantsReply) {
       const body = message.takeBody();
       if (body) {
         ifPossible(() => readMetadata(body));
@@ -240,6 +269,7 @@ export class NativeConnection extends Connection {
 
   override finished(message: InboxMessage): void {
     super.finished(message);
+    if (!message.wantsReply) this.#answerSend(message);
     const unanswered = this.#unanswered;
     if (unanswered.size === 0 || unanswered.get(message.idLow) !== message) return;
     unanswered.delete(message.idLow);
@@ -331,12 +361,24 @@ export class NativeConnection extends Connection {
     // Our own threads write at once, and take credit only as a sign to slow down.
     if (!this.#isThread && incoming.isOverdrawn(account)) throw protocolError("a message beyond its credit");
     if (this.goodbye.accept()) {
-      incoming.admitted(account, this.deliver(message, body), this, message.wantsReply);
+      const refusal = this.#refusedSequences?.refusalFor(message);
+      const backlog = refusal ? void this.turnAway(message, body, refusal) : this.deliver(message, body);
+      incoming.admitted(account, backlog, this, message.wantsReply);
       return;
     }
-    this.turnAway(message, body);
+    this.turnAway(message, body, this.client.closeReason as RpcError);
     // Or the sender would make a second dead letter of a send that was bounced.
     incoming.payAll();
+  }
+
+  /** Tells the sender of a routed send that it need keep it no longer. Like a refusal, this goes ahead of the lanes. */
+  #answerSend(message: InboxMessage): void {
+    if (!(message instanceof RoutedMessage && message.owesAnswer)) return;
+    message.owesAnswer = false;
+    const writer = this.#start(Outcome.value);
+    this.#values.writeValue(writer, undefined);
+    this.client.writeResponse(message.idHigh, message.idLow, writer);
+    this.payloads.giveBack(writer);
   }
 
   #receiveControl(kind: number, record: ByteReader): void {
@@ -417,8 +459,8 @@ export class NativeConnection extends Connection {
     return writer;
   }
 
-  #startMessage(endpoint: string): ByteWriter {
-    const writer = this.#start(Kind.message);
+  #startMessage(endpoint: string, kind: number): ByteWriter {
+    const writer = this.#start(kind);
     writeName(writer, endpoint);
     return writer;
   }

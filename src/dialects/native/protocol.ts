@@ -23,6 +23,8 @@ export const Kind = {
   borrow: 13,
   loan: 14,
   recall: 15,
+  // A request of this kind is written only to a peer with the "routing" capability.
+  routed: 16,
 } as const;
 
 /** What a `closing` record says. */

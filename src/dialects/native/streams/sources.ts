@@ -11,6 +11,19 @@ export interface Source {
   stop(reason: RpcError): unknown;
 }
 
+/** Takes a stream's place in one attempt of a call that may go again. */
+export class StandIn implements AsyncIterable<unknown> {
+  readonly source: Source;
+
+  constructor(source: Source) {
+    this.source = source;
+  }
+
+  [Symbol.asyncIterator](): AsyncIterator<unknown> {
+    return this.source;
+  }
+}
+
 /** The streams that can be read only once, and that a connection has taken. */
 const taken = new WeakSet<object>();
 
@@ -61,6 +74,7 @@ export async function quietly(cleanUp: () => unknown): Promise<void> {
 }
 
 function sourceOf(stream: object): Source {
+  if (stream instanceof StandIn) return stream.source;
   if (isWebStream(stream)) return webSource(stream);
   const source = iterableSource(stream as AsyncIterable<unknown>);
   if (stream instanceof ReceivedStream) {

@@ -1,0 +1,267 @@
+import type { EndpointAddress } from "../common/address.js";
+import { Bag } from "../common/bag.js";
+import { RpcError } from "../common/errors.js";
+import type { Metadata, Peer } from "../common/ref.js";
+import { quote } from "../common/text.js";
+import { backoffMs, setDeadline } from "../common/waiting.js";
+import { reaches } from "../flow/load.js";
+import type { Attempt } from "./ask.js";
+import { isGone, mayGoAgain } from "./retry-rule.js";
+import type { Route } from "./route.js";
+import { type Chooser, type RoutedAttempt, RoutedCall } from "./routed-call.js";
+import type { Destination, Routing } from "./routing.js";
+import { WaitingList } from "./waiting-list.js";
+
+// A route made of routes. A group or a key only says where a call goes next. The waiting, the retrying and
+// the order are here.
+//
+// Order holds because of two rules. A peer that has refused one call of a sequence as misplaced refuses the
+// rest of it. And no call of the next sequence goes until every call of the last has been answered.
+
+/** The calls that went to one destination in a row, and that it has not answered. */
+export interface Sequence<D extends Destination> {
+  readonly id: number;
+  readonly destination: D;
+  readonly attempts: Bag<RoutedAttempt<D>>;
+  /** No call joins a sequence that has ended. */
+  hasEnded: boolean;
+}
+
+/** What waits in all the routes of one group, or of one keyed endpoint. They share one limit. */
+export interface WaitingTotal {
+  messages: number;
+  bytes: number;
+}
+
+const NO_PEER: Peer = Object.freeze({ id: "not chosen", address: undefined });
+const LONGEST_PAUSE_MS = 1000;
+const HIGHEST_SEQUENCE = 2 ** 31 - 1;
+
+let lastSequence = 0;
+
+export abstract class ChoosingRoute<D extends Destination> implements Route, Chooser<D> {
+  readonly routing: Routing;
+  protected sequence: Sequence<D> | undefined;
+  readonly #total: WaitingTotal;
+  readonly #keepsOrder: boolean;
+  /** Made on first use, since most calls never wait. */
+  #waiting: WaitingList<RoutedCall<D>> | undefined;
+  #isSorted = true;
+  #reviewsDue = 0;
+  /** Those who wait in `drained()`. */
+  #awaitingRoom: Set<() => void> | undefined;
+
+  constructor(routing: Routing, total: WaitingTotal, keepsOrder: boolean) {
+    this.routing = routing;
+    this.#total = total;
+    this.#keepsOrder = keepsOrder;
+  }
+
+  abstract readonly obstacle: RpcError;
+  /** Why new calls fail without waiting, if they do. */
+  protected abstract readonly refusal: RpcError | undefined;
+  /** Where a call would go now. Nothing if it has to wait. */
+  protected abstract choose(avoided?: ReadonlySet<D>): D | undefined;
+  /** When a call that may go again should do so, if at all. */
+  protected abstract retry(attempt: RoutedAttempt<D>, error: RpcError): "now" | "after a pause" | undefined;
+
+  get peer(): Peer {
+    return (this.#keepsOrder && this.choose()?.route.peer) || NO_PEER;
+  }
+
+  get isIdle(): boolean {
+    return !this.#waiting?.messages && !this.sequence?.attempts.size;
+  }
+
+  ask(ask: Attempt, message: unknown): void {
+    this.#begin(ask.target.name, ask, message, ask.metadata);
+  }
+
+  send({ name }: EndpointAddress, message: unknown, metadata: Metadata | undefined): boolean {
+    return this.#begin(name, undefined, message, metadata);
+  }
+
+  whenRoom({ name }: EndpointAddress, resume: () => void): (() => void) | undefined {
+    let stop: (() => void) | undefined;
+    const look = (): void => {
+      stop?.();
+      stop = this.#waitForRoom(name, look);
+      if (!stop) resume();
+    };
+    stop = this.#waitForRoom(name, look);
+    return stop && (() => stop?.());
+  }
+
+  /** Sends on the calls that wait, as far as they can go. Call it when `choose` may give another answer. */
+  review(): void {
+    // Sending one call on may bring others back, and so ask for a review in the middle of this one.
+    if (++this.#reviewsDue > 1) return;
+    for (; this.#reviewsDue > 0; this.#reviewsDue--) if (this.#waiting) this.#sendOn(this.#waiting);
+    const first = this.#waiting?.peek();
+    this.reviewed(first);
+    if (!first && this.#awaitingRoom) for (const look of [...this.#awaitingRoom]) look();
+  }
+
+  /** Fails the waiting calls that `doomed` picks. */
+  failWaiting(error: RpcError, doomed: (call: RoutedCall<D>) => boolean = () => true): void {
+    for (const call of this.waitingCalls().filter(doomed)) call.fail(error);
+  }
+
+  attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void {
+    const { call, destination } = attempt;
+    const sequence = attempt.sequence === this.sequence?.id ? this.sequence : undefined;
+    if (sequence && failure instanceof RpcError && isGone(failure)) this.endSequence();
+    destination.ended(attempt, failure);
+    if (!call.isOver && !call.current) this.#retryOrFail(attempt, failure);
+    // Only now, or the later calls that wait could go ahead of this one.
+    sequence?.attempts.delete(attempt);
+    if (sequence?.attempts.size === 0 && sequence.hasEnded) this.review();
+  }
+
+  callEnded(call: RoutedCall<D>): void {
+    this.routing.parts.clock.deadlines.remove(call);
+    if (!call.list) return;
+    this.#take(call);
+    if (!this.#waiting?.messages) this.review();
+  }
+
+  /** Told of a call that has begun, and of whether its sender may go on. */
+  protected began(_call: RoutedCall<D>, _hasRoom: boolean): void {}
+
+  /** Told of a call that has to wait. */
+  protected waits(_call: RoutedCall<D>): void {}
+
+  /** Told after each review, with the first call that still waits. */
+  protected reviewed(_first: RoutedCall<D> | undefined): void {}
+
+  /** The destinations whose room a sender waits for. */
+  protected crowded(): Iterable<D> {
+    const destination = this.choose();
+    return destination ? [destination] : [];
+  }
+
+  protected attempt(call: RoutedCall<D>, destination: D, isPrompt = false): boolean {
+    if (this.#keepsOrder && (this.sequence?.destination !== destination || this.sequence.hasEnded)) {
+      lastSequence = (lastSequence % HIGHEST_SEQUENCE) + 1;
+      this.sequence = { id: lastSequence, destination, attempts: new Bag(), hasEnded: false };
+    }
+    const attempt = call.attemptAt(destination, this.sequence?.id ?? 0, isPrompt);
+    this.sequence?.attempts.add(attempt);
+    return attempt.post();
+  }
+
+  /** The calls that wait, in the order that they were made, which this also restores in the list. */
+  protected waitingCalls(): RoutedCall<D>[] {
+    const calls = this.#waiting?.takeAll().sort((a, b) => a.order - b.order) ?? [];
+    for (const call of calls) this.#waiting?.push(call);
+    this.#isSorted = true;
+    return calls;
+  }
+
+  /** Lets no more calls join the sequence, and takes back those of it that are not written yet. */
+  protected endSequence(): void {
+    const { sequence } = this;
+    if (!sequence || sequence.hasEnded) return;
+    sequence.hasEnded = true;
+    const unwritten = sequence.attempts
+      .toArray()
+      .filter((each) => !each.settled && each.carrier?.withdraw() === "not-handled");
+    const moved = unwritten.length > 0 && new RpcError("ABORTED", "The key has moved");
+    if (moved) for (const attempt of unwritten) attempt.recall(moved);
+  }
+
+  #begin(name: string, ask: Attempt | undefined, message: unknown, metadata: Metadata | undefined): boolean {
+    const { keep, limits } = this.routing.parts;
+    const refusal = this.routing.stopReason ?? this.refusal;
+    const destination = refusal || this.#waiting?.messages ? undefined : this.#clearWayFor(undefined);
+    const call = new RoutedCall(this, name, ask, keep(message, destination?.route), metadata);
+    let hasRoom = false;
+    if (refusal) call.fail(refusal);
+    else if (destination) hasRoom = this.attempt(call, destination, true);
+    else if (reaches(this.#total, { messages: limits.maxOutboxMessages, bytes: limits.maxOutboxBytes })) {
+      const text = `Too many calls wait for ${quote(name)} (maxOutboxMessages, maxOutboxBytes)`;
+      call.fail(new RpcError("OVERLOADED", `${text}. ${this.obstacle.message}`));
+    } else this.#hold(call);
+    this.began(call, hasRoom);
+    return hasRoom;
+  }
+
+  #sendOn(waiting: WaitingList<RoutedCall<D>>): void {
+    for (let call = waiting.peek(); call; call = waiting.peek()) {
+      const destination = this.#clearWayFor(call.avoided);
+      if (!destination) return;
+      if (this.#isSorted) this.attempt(this.#take(call), destination);
+      else this.waitingCalls();
+    }
+  }
+
+  /** The destination for the next call, unless calls that went elsewhere must be answered first. */
+  #clearWayFor(avoided: ReadonlySet<D> | undefined): D | undefined {
+    const destination = this.choose(avoided);
+    const { sequence } = this;
+    if (!destination || !sequence || sequence.attempts.size === 0) return destination;
+    if (sequence.destination === destination && !sequence.hasEnded) return destination;
+    this.endSequence();
+    return undefined;
+  }
+
+  #retryOrFail(attempt: RoutedAttempt<D>, failure: unknown): void {
+    const { call } = attempt;
+    const isOpen = !(this.routing.stopReason ?? this.refusal) && !call.isLate && !call.message.isSpent;
+    const isSafe = isOpen && mayGoAgain(failure, call.ask?.options);
+    const when = isSafe && (attempt.wasRecalled ? "now" : this.retry(attempt, failure));
+    if (!when) {
+      call.fail(failure);
+      return;
+    }
+    call.lastFailure = failure;
+    if (when === "now") this.#hold(call);
+    else
+      call.cancelTimer = setDeadline(backoffMs(call.attempts - 1, LONGEST_PAUSE_MS), () => this.#hold(call));
+  }
+
+  /** A call that comes back is never refused for want of room: its peer's credit has bounded those. */
+  #hold(call: RoutedCall<D>): void {
+    const refusal = this.routing.stopReason ?? (call.attempts > 0 ? this.refusal : undefined);
+    if (refusal) {
+      call.fail(refusal);
+      return;
+    }
+    const { clock } = this.routing.parts;
+    if (!call.ask && !call.bucket) clock.deadlines.add(call, clock.defaultTimeoutMs);
+    this.#waiting ??= new WaitingList();
+    this.#waiting.push(call);
+    this.#isSorted &&= !this.#keepsOrder || call.attempts === 0;
+    this.#count(call, 1);
+    this.review();
+    if (call.list) this.waits(call);
+  }
+
+  #take(call: RoutedCall<D>): RoutedCall<D> {
+    this.#waiting?.remove(call);
+    this.#count(call, -1);
+    return call;
+  }
+
+  #count({ size }: RoutedCall<D>, change: 1 | -1): void {
+    this.#total.messages += change;
+    this.#total.bytes += change * size;
+    if (this.#waiting?.messages) this.routing.waiting.add(this);
+    else this.routing.waiting.delete(this);
+  }
+
+  /** Has `look` called when what keeps a sender waiting may have passed. Nothing if there is room now. */
+  #waitForRoom(name: string, look: () => void): (() => void) | undefined {
+    let stop: (() => void) | undefined;
+    if (!this.#waiting?.messages) {
+      for (const each of this.crowded()) stop ??= each.route.whenRoom(each.endpointFor(name), look);
+      if (!stop) return undefined;
+    }
+    this.#awaitingRoom ??= new Set();
+    this.#awaitingRoom.add(look);
+    return () => {
+      stop?.();
+      this.#awaitingRoom?.delete(look);
+    };
+  }
+}

@@ -1,0 +1,111 @@
+import type { Abortable } from "../common/abort-watch.js";
+import { RpcError, type RpcErrorCode } from "../common/errors.js";
+import type { Metadata } from "../common/ref.js";
+import { printable } from "../common/text.js";
+import { Attempt } from "./ask.js";
+import { type CallClock, firedSignal } from "./call-clock.js";
+import type { CallOptions } from "./call-options.js";
+import type { Bucket, Timed } from "./deadlines.js";
+import { failedAsk, inOrder, type Settle, typeOf } from "./failed-ask.js";
+import type { Target } from "./route.js";
+
+/** A caller's ask, from the call until it settles, which it does once. */
+export class PendingCall extends Attempt implements Timed, Abortable {
+  readonly target: Target;
+  readonly options: CallOptions | undefined;
+  readonly timeoutMs: number;
+  metadata: Metadata | undefined;
+  bucket: Bucket | undefined = undefined;
+  turn = 0;
+  slot = 0;
+  /** The message's `type`, for the error if the ask fails. */
+  #type: unknown = undefined;
+  #clock: CallClock | undefined;
+  /** The promise's `resolve`, which is dropped as the ask settles. */
+  #resolve: Settle | undefined;
+
+  constructor(target: Target, options: CallOptions | undefined, timeoutMs: number) {
+    super();
+    this.target = target;
+    this.options = options;
+    this.timeoutMs = timeoutMs;
+    this.metadata = options?.metadata;
+  }
+
+  get settled(): boolean {
+    return this.#resolve === undefined;
+  }
+
+  /** Call once, before anything else. */
+  promise(): Promise<unknown> {
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  startClock(clock: CallClock): void {
+    clock.start(this, this.timeoutMs);
+    this.#clock = clock;
+  }
+
+  override stopClock(): void {
+    this.#clock?.deadlines.remove(this);
+  }
+
+  /** Gives the message to the target's route. */
+  post(message: unknown): void {
+    try {
+      this.#type = typeOf(message);
+      const fired = this.options && firedSignal(this.options);
+      if (fired) this.abort(fired.reason);
+      else if (this.timeoutMs <= 0) this.expire();
+      else this.target.route.ask(this, message);
+    } catch (error) {
+      this.reject(error);
+    }
+  }
+
+  /** Call only after `post`: a getter in the message may fire a signal while it is encoded. */
+  watchSignals(): void {
+    if (this.options && !this.settled) this.#clock?.watch(this, this.options);
+  }
+
+  resolve(reply: unknown): void {
+    this.#settle()?.(inOrder(reply));
+  }
+
+  reject(error: unknown): void {
+    this.#settle()?.(failedAsk(error, this.target.name, this.#type));
+  }
+
+  expire(): void {
+    const timeoutMs = Math.round(this.options?.timeoutMs ?? this.timeoutMs);
+    const cause = this.carrier?.obstacle;
+    const text = `No reply from ${printable(this.target.uri)} within ${timeoutMs} ms`;
+    this.#giveUp("TIMEOUT", cause ? `${text}: ${cause.message}` : text, cause);
+  }
+
+  abort(reason: unknown): void {
+    // A signal that fires at a deadline, as a parent's does, ends the ask as its own timer was about to.
+    if (reason instanceof RpcError && reason.code === "TIMEOUT" && this.options?.parent) this.expire();
+    else this.#giveUp("ABORTED", `The ask to ${printable(this.target.uri)} was aborted`, reason);
+  }
+
+  /** Fails the ask from this side, and withdraws it from wherever it is. */
+  #giveUp(code: RpcErrorCode, message: string, cause: unknown): void {
+    if (this.settled) return;
+    const { carrier } = this;
+    const error = new RpcError(code, message, { delivery: carrier?.withdraw(), cause });
+    this.reject(error);
+    carrier?.abandon(this, error);
+  }
+
+  /** Returns the promise's `resolve`, the first time. */
+  #settle(): Settle | undefined {
+    const resolve = this.#resolve;
+    if (!resolve) return undefined;
+    this.#resolve = undefined;
+    this.#clock?.stop(this, this.options);
+    return resolve;
+  }
+}

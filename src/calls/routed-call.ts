@@ -1,0 +1,250 @@
+import type { EndpointAddress } from "../common/address.js";
+import type { Slotted } from "../common/bag.js";
+import { clockMs } from "../common/clock.js";
+import { type Delivery, messageOf, RpcError, withDelivery } from "../common/errors.js";
+import type { Metadata, Peer } from "../common/ref.js";
+import { type Ask, type AskCarrier, Attempt, type Routed } from "./ask.js";
+import type { CallOptions } from "./call-options.js";
+import type { Bucket, Timed } from "./deadlines.js";
+import { isAnswer, isNotHandled } from "./retry-rule.js";
+import type { Destination, KeptMessage, Routing } from "./routing.js";
+import type { Waiting } from "./waiting-list.js";
+
+/** What a call needs of the group's or key's route that it is on. */
+export interface Chooser<D extends Destination> {
+  readonly routing: Routing;
+  readonly peer: Peer;
+  /** Why calls wait. */
+  readonly obstacle: RpcError;
+  /** The attempt is over. If it failed, the route sends its call again or fails it. */
+  attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void;
+  /** The call is over, and must leave the waiting list if it is there. */
+  callEnded(call: RoutedCall<D>): void;
+}
+
+let lastOrder = 0;
+
+/** An ask or a send on a group's or a key's route, over all of its attempts. */
+export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, Timed {
+  /** Calls that wait go on in this order, which is the one that they were made in. */
+  readonly order: number = ++lastOrder;
+  readonly route: Chooser<D>;
+  readonly name: string;
+  /** Undefined for a send. */
+  readonly ask: Attempt | undefined;
+  readonly message: KeptMessage;
+  readonly metadata: Metadata | undefined;
+  list: object | undefined = undefined;
+  bucket: Bucket | undefined = undefined;
+  turn = 0;
+  slot = 0;
+  attempts = 0;
+  /** The destinations that the call should not be given again. */
+  avoided: Set<D> | undefined = undefined;
+  /** The failure that the call is waiting to retry. */
+  lastFailure: RpcError | undefined = undefined;
+  /** Cancels the timer of a hedge, or of a pause before the next attempt. */
+  cancelTimer: (() => void) | undefined = undefined;
+  /** The attempt that is under way. */
+  current: RoutedAttempt<D> | undefined = undefined;
+  peer: Peer | undefined = undefined;
+  isOver = false;
+  isLate = false;
+  readonly #startedAt = clockMs();
+  /** A second attempt that races with the first. */
+  #hedge: RoutedAttempt<D> | undefined;
+  #mayHaveRun = false;
+
+  constructor(
+    route: Chooser<D>,
+    name: string,
+    ask: Attempt | undefined,
+    message: KeptMessage,
+    metadata: Metadata | undefined,
+  ) {
+    this.route = route;
+    this.name = name;
+    this.ask = ask;
+    this.message = message;
+    this.metadata = metadata && { ...metadata };
+    if (ask) ask.carrier = this;
+    else route.routing.sendBegan();
+  }
+
+  get size(): number {
+    return this.message.size;
+  }
+
+  get remainingMs(): number {
+    return this.#startedAt + (this.ask?.timeoutMs ?? Infinity) - clockMs();
+  }
+
+  get obstacle(): RpcError | undefined {
+    return this.list ? this.route.obstacle : (this.current?.carrier?.obstacle ?? this.lastFailure);
+  }
+
+  /** Makes the next attempt. One that `isPrompt` is made at the call, and so has all of its time. */
+  attemptAt(destination: D, sequence: number, isPrompt: boolean): RoutedAttempt<D> {
+    const timeoutMs = isPrompt ? (this.ask?.timeoutMs ?? Infinity) : this.remainingMs;
+    const attempt = new RoutedAttempt(this, destination, sequence, timeoutMs);
+    if (this.current) this.#hedge = attempt;
+    else this.current = attempt;
+    this.attempts++;
+    this.lastFailure = undefined;
+    this.peer = destination.route.peer;
+    return attempt;
+  }
+
+  /** Notes an attempt's end. The first answer settles the call, even if a hedge is still under way. */
+  attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void {
+    if (attempt === this.current) this.current = this.#hedge;
+    this.#hedge = undefined;
+    this.#mayHaveRun ||= !isNotHandled(failure);
+    if (failure !== undefined && isAnswer(failure)) this.fail(failure);
+  }
+
+  succeed(reply: unknown): void {
+    if (this.#end(undefined)) this.ask?.resolve(reply);
+  }
+
+  fail(failure: unknown): void {
+    // The last attempt may not have run where an earlier one did.
+    const error = this.#mayHaveRun && isNotHandled(failure) ? withDelivery(failure, "unknown") : failure;
+    if (!this.#end(isNotHandled(failure) ? failure : undefined)) return;
+    if (this.ask) this.ask.reject(error);
+    else if (isNotHandled(error) || !this.route.routing.isHandingOver) this.reportLost(error);
+  }
+
+  /** Makes a dead letter of a send. */
+  reportLost(cause: unknown): void {
+    const error =
+      cause instanceof RpcError ? cause : new RpcError("UNENCODABLE", messageOf(cause), { cause });
+    const peer = this.peer ?? this.route.peer;
+    const letter = { direction: "outgoing", peer, endpoint: this.name, error } as const;
+    this.route.routing.parts.letters.deadLetter({ ...letter, message: this.message.restore() });
+  }
+
+  /** A send's time is up. One that is with a peer may still be handled, but does not go again. */
+  expire(): void {
+    const cause = this.route.obstacle;
+    this.isLate = true;
+    if (this.list)
+      this.fail(new RpcError("TIMEOUT", `The send waited too long: ${cause.message}`, { cause }));
+  }
+
+  withdraw(): Delivery {
+    const deliveries = [this.current, this.#hedge].map((each) => each?.carrier?.withdraw() ?? "not-handled");
+    return this.#mayHaveRun || deliveries.includes("unknown") ? "unknown" : "not-handled";
+  }
+
+  abandon(_ask: Ask, reason: RpcError): void {
+    this.#end(this.current && !isNotHandled(reason) ? undefined : reason, reason);
+  }
+
+  /** `unsent` is why no handler will see the message. Returns false if the call was over already. */
+  #end(unsent: RpcError | undefined, reason?: RpcError): boolean {
+    if (this.isOver) return false;
+    this.isOver = true;
+    this.cancelTimer?.();
+    this.route.callEnded(this);
+    while (this.current)
+      this.current.giveUp(reason ?? new RpcError("ABORTED", "Another attempt has answered"));
+    this.message.release(unsent);
+    if (!this.ask) this.route.routing.sendEnded();
+    return true;
+  }
+}
+
+/** One try of a routed call, at one destination. It borrows the call's deadline and value. */
+export class RoutedAttempt<D extends Destination> extends Attempt implements Routed, Slotted {
+  override readonly routed: Routed = this;
+  readonly call: RoutedCall<D>;
+  readonly destination: D;
+  readonly target: EndpointAddress;
+  readonly sequence: number;
+  readonly timeoutMs: number;
+  /** It never has `waitForPeer`, since another destination may be ready sooner. */
+  readonly options: CallOptions | undefined = undefined;
+  metadata: Metadata | undefined;
+  settled = false;
+  wasRecalled = false;
+  slot = 0;
+  #wasAnswered = false;
+  #streamLoss: RpcError | undefined;
+
+  constructor(call: RoutedCall<D>, destination: D, sequence: number, timeoutMs: number) {
+    super();
+    this.call = call;
+    this.destination = destination;
+    this.target = destination.endpointFor(call.name);
+    this.sequence = sequence;
+    this.timeoutMs = timeoutMs;
+    this.metadata = call.metadata;
+  }
+
+  get isSend(): boolean {
+    return this.call.ask === undefined;
+  }
+
+  get idempotencyKey(): string | undefined {
+    return this.call.ask?.options?.idempotencyKey;
+  }
+
+  /** False means that the sender should wait for room. */
+  post(): boolean {
+    this.destination.began(this);
+    try {
+      if (this.timeoutMs > 0) return this.destination.route.ask(this, this.call.message.forAttempt());
+      this.expire();
+    } catch (error) {
+      this.reject(error);
+    }
+    return false;
+  }
+
+  resolve(reply: unknown): void {
+    if (!this.#settle(undefined)) return;
+    this.#wasAnswered = true;
+    this.call.succeed(reply);
+    this.call.route.attemptEnded(this, undefined);
+    if (this.#streamLoss) this.call.reportLost(this.#streamLoss);
+  }
+
+  reject(error: unknown): void {
+    if (this.#settle(error)) this.call.route.attemptEnded(this, error);
+  }
+
+  expire(): void {
+    this.call.ask?.expire();
+    this.giveUp(new RpcError("TIMEOUT", "The ask has timed out"));
+  }
+
+  /** Fails the attempt from this side, and withdraws it from wherever it is. */
+  giveUp(reason: RpcError): void {
+    if (this.settled) return;
+    const { carrier } = this;
+    const error = withDelivery(reason, carrier?.withdraw() ?? "not-handled");
+    carrier?.abandon(this, error);
+    this.reject(error);
+  }
+
+  /** Takes back an attempt that is not written yet, so that its call can go elsewhere. */
+  recall(reason: RpcError): void {
+    this.wasRecalled = true;
+    this.giveUp(reason);
+  }
+
+  /** A send that fails is reported as a whole, so a stream's loss counts only once its handler has had it. */
+  streamLost(reason: RpcError): void {
+    if (this.#streamLoss) return;
+    this.#streamLoss = withDelivery(reason, "unknown");
+    if (this.#wasAnswered) this.call.reportLost(this.#streamLoss);
+  }
+
+  #settle(failure: unknown): boolean {
+    if (this.settled) return false;
+    this.settled = true;
+    this.call.attemptEnded(this, failure);
+    return true;
+  }
+}

@@ -1,0 +1,45 @@
+import { checkOptions, rules } from "../common/options.js";
+import type { DrainedOptions, SendOptions } from "../common/ref.js";
+import { ASK_OPTIONS, type CallOptions } from "./call-options.js";
+import type { Caller } from "./caller.js";
+import type { Route, Target } from "./route.js";
+
+export const IDEMPOTENT_OPTIONS = { ...ASK_OPTIONS, idempotent: rules.boolean };
+
+/** What the calls of a group, or of one key, are made on. Unlike a ref to one endpoint, it cannot travel. */
+export abstract class RoutedRef implements Target {
+  readonly name: string;
+  readonly #caller: Caller;
+
+  constructor(caller: Caller, name: string) {
+    this.name = name;
+    this.#caller = caller;
+  }
+
+  abstract get route(): Route;
+
+  get caller(): Caller {
+    return this.#caller;
+  }
+
+  get address(): undefined {
+    return undefined;
+  }
+
+  get uri(): string {
+    return this.name;
+  }
+
+  // These are fields, so that they also work when destructured or passed as callbacks.
+  readonly ask = (message: unknown, options?: CallOptions): Promise<unknown> =>
+    this.#caller.ask(this, message, options);
+
+  readonly send = (message: unknown, options?: SendOptions): boolean =>
+    this.#caller.send(this, message, options);
+
+  readonly drained = (options?: DrainedOptions): Promise<void> => this.#caller.drained(this, options);
+
+  checkOptions(options: unknown): void {
+    checkOptions("an ask with a key", options, IDEMPOTENT_OPTIONS);
+  }
+}

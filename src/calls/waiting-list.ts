@@ -1,0 +1,54 @@
+import { Queue } from "../common/queue.js";
+import type { Load } from "../flow/load.js";
+
+/** A message that cannot go yet. */
+export interface Waiting {
+  /** The bytes that it takes while it waits. */
+  readonly size: number;
+  /** The list that it is in. Only that list sets it. */
+  list: object | undefined;
+}
+
+/** Messages that wait in order, for a connection, a member or an owner, and how much they come to. */
+export class WaitingList<T extends Waiting> implements Load {
+  messages = 0;
+  bytes = 0;
+  readonly #queue = new Queue<T>();
+  /** The size of the messages that have been removed and are still in the queue. */
+  #goneBytes = 0;
+
+  push(message: T): void {
+    message.list = this;
+    this.#queue.push(message);
+    this.messages++;
+    this.bytes += message.size;
+  }
+
+  peek(): T | undefined {
+    while (this.#queue.length > 0 && this.#queue.peek()?.list !== this) this.#dropFirst();
+    return this.#queue.peek();
+  }
+
+  remove(message: T): void {
+    message.list = undefined;
+    this.messages--;
+    this.bytes -= message.size;
+    this.#goneBytes += message.size;
+    if (this.#queue.peek() === message) this.#dropFirst();
+    // A list that never moves would otherwise keep every ask that timed out in it.
+    else if (this.#queue.length > 2 * this.messages || this.#goneBytes > this.bytes) {
+      for (const kept of this.takeAll()) this.push(kept);
+    }
+  }
+
+  takeAll(): T[] {
+    const all = this.#queue.takeAll().filter((message) => message.list === this);
+    for (const message of all) message.list = undefined;
+    this.messages = this.bytes = this.#goneBytes = 0;
+    return all;
+  }
+
+  #dropFirst(): void {
+    this.#goneBytes -= (this.#queue.shift() as T).size;
+  }
+}

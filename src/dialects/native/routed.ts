@@ -1,0 +1,49 @@
+import type { Routed } from "../../calls/ask.js";
+import { isMisplaced } from "../../calls/retry-rule.js";
+import type { ByteReader, ByteWriter } from "../../common/bytes.js";
+import { RpcError, type RpcErrorCode } from "../../common/errors.js";
+import { InboxMessage, type MessageSource } from "../../dispatch/inbox-message.js";
+
+// The "routing" capability: what a call of a group or a key says beside its message.
+
+const Flag = { send: 1, idempotencyKey: 2 } as const;
+/** Twice the most shards that a keyed endpoint can have. A sender leaves a refused sequence within a round trip. */
+const MAX_REFUSED_SEQUENCES = 32_768;
+
+export function writeRouted(writer: ByteWriter, { isSend, sequence, idempotencyKey }: Routed): void {
+  writer.u8((isSend ? Flag.send : 0) | (idempotencyKey === undefined ? 0 : Flag.idempotencyKey));
+  writer.i32(sequence);
+  if (idempotencyKey !== undefined) writer.string(idempotencyKey);
+}
+
+/** A message from a peer's group or keyed ref. */
+export class RoutedMessage extends InboxMessage {
+  readonly sequence: number;
+  /** True for a send until its sender has been told that it was handled or refused. */
+  owesAnswer: boolean;
+
+  constructor(source: MessageSource, endpoint: string, body: ByteReader) {
+    const flags = body.u8();
+    super(source, endpoint, flags & Flag.send ? "send" : "ask");
+    this.sequence = body.i32();
+    this.owesAnswer = !this.wantsReply;
+    if (flags & Flag.idempotencyKey) this.idempotencyKey = body.string();
+  }
+}
+
+/** The sequences of one peer that have had a call refused as misplaced. No later call of one may overtake that. */
+export class RefusedSequences {
+  readonly #codes = new Map<number, RpcErrorCode>();
+
+  note({ sequence }: RoutedMessage, { code, delivery }: RpcError): void {
+    if (sequence === 0 || delivery !== "not-handled" || !isMisplaced(code)) return;
+    this.#codes.set(sequence, code);
+    if (this.#codes.size > MAX_REFUSED_SEQUENCES)
+      this.#codes.delete(this.#codes.keys().next().value as number);
+  }
+
+  refusalFor(message: InboxMessage): RpcError | undefined {
+    const code = message instanceof RoutedMessage ? this.#codes.get(message.sequence) : undefined;
+    return code && new RpcError(code, "An earlier call was refused here, and this one must not overtake it");
+  }
+}

@@ -1,0 +1,244 @@
+import { ChoosingRoute, type WaitingTotal } from "../calls/choosing-route.js";
+import type { RoutedAttempt, RoutedCall } from "../calls/routed-call.js";
+import type { Routing } from "../calls/routing.js";
+import { RpcError, type RpcErrorCode } from "../common/errors.js";
+import { setDeadline } from "../common/waiting.js";
+import type { Member } from "./member.js";
+import type { Members } from "./members.js";
+
+/** Refusals that are about one member, where the message itself may be fine. */
+const WORTH_ANOTHER_MEMBER: ReadonlySet<RpcErrorCode> = new Set([
+  "OVERLOADED",
+  "THREAD_CRASHED",
+  "UNSUPPORTED_MESSAGE",
+  "NO_READY_MEMBER",
+  "CONNECT_FAILED",
+] as const);
+/** The caller's own doing, or a verdict on the call that any member would give. */
+const FINAL: ReadonlySet<RpcErrorCode> = new Set([
+  "TIMEOUT",
+  "ABORTED",
+  "PERMISSION_DENIED",
+  "INVALID_MESSAGE",
+  "UNENCODABLE",
+  "LIMIT_EXCEEDED",
+] as const);
+/** A call gets one attempt for each member and this many more, in case ready members keep refusing it. */
+const SPARE_ATTEMPTS = 5;
+/** How long a key that has moved waits for its last member's answers. A long poll there must not stall it. */
+const LAST_ANSWERS_MS = 2000;
+
+/** What the routes of one group share. */
+export interface RouteOwner {
+  readonly routing: Routing;
+  readonly members: Members;
+  readonly waitingTotal: WaitingTotal;
+  readonly closeReason: RpcError | undefined;
+  /** What is wrong with each member. */
+  explain(): string;
+  /** Looks again for every member that is gone, and then tells the routes that wait. */
+  check(): Promise<void>;
+  reviewed(route: GroupRoute, hasWaiting: boolean): void;
+  asked(): void;
+  /** Whether the budget has room for one more attempt. If so, it is spent. */
+  spend(): boolean;
+  /** With no `error`, the attempt is a hedge. */
+  retrying(member: Member, error: RpcError | undefined): void;
+}
+
+/** A way to a group's members. A call that finds none ready has them checked, as a ref's call dials its peer. */
+export abstract class GroupRoute extends ChoosingRoute<Member> {
+  protected readonly group: RouteOwner;
+
+  constructor(group: RouteOwner, keepsOrder: boolean) {
+    super(group.routing, group.waitingTotal, keepsOrder);
+    this.group = group;
+  }
+
+  get obstacle(): RpcError {
+    return new RpcError("NO_READY_MEMBER", this.group.explain());
+  }
+
+  protected get refusal(): RpcError | undefined {
+    return this.group.closeReason;
+  }
+
+  get hasImpatientCalls(): boolean {
+    return this.waitingCalls().some(isImpatient);
+  }
+
+  /** Every member has been heard from, so the calls without `waitForPeer` have waited long enough. */
+  checked(): void {
+    this.review();
+    if (!this.choose()) this.failWaiting(this.obstacle, isImpatient);
+    this.review();
+  }
+
+  protected override began({ ask }: RoutedCall<Member>, _hasRoom: boolean): void {
+    if (ask) this.group.asked();
+  }
+
+  protected override waits(): void {
+    if (!this.choose()) void this.group.check();
+  }
+
+  protected override reviewed(first: RoutedCall<Member> | undefined): void {
+    this.group.reviewed(this, first !== undefined);
+    if (first && isImpatient(first)) this.waits();
+  }
+
+  protected retry({ call, destination: member }: RoutedAttempt<Member>, error: RpcError): "now" | undefined {
+    const { code, delivery } = error;
+    const hasGone = member.state !== "ready" && member.state !== "ejected";
+    if (FINAL.has(code) || !(hasGone || WORTH_ANOTHER_MEMBER.has(code))) return undefined;
+    if (call.attempts > this.group.members.size + SPARE_ATTEMPTS) return undefined;
+    call.avoided ??= new Set();
+    // A member that has gone is picked again only after it has come back.
+    if (member.readiness.isGone) call.avoided.delete(member);
+    else call.avoided.add(member);
+    const next = this.choose(call.avoided);
+    const isFree = delivery === "not-handled" && hasGone && code !== "OVERLOADED";
+    if ((next && call.avoided.has(next)) || !(isFree || this.group.spend())) return undefined;
+    this.group.retrying(member, error);
+    return "now";
+  }
+}
+
+/** Spreads calls over the ready members. */
+export class AnyMemberRoute extends GroupRoute {
+  /** The members at which a send has found no room. */
+  readonly #full = new Set<Member>();
+
+  constructor(group: RouteOwner) {
+    super(group, false);
+  }
+
+  /** A member that gets no more sends holds up no sender. */
+  forget(member: Member): void {
+    if (this.#full.delete(member)) this.review();
+  }
+
+  protected choose(avoided?: ReadonlySet<Member>): Member | undefined {
+    return this.group.members.pick(avoided);
+  }
+
+  protected override crowded(): Iterable<Member> {
+    return this.#full;
+  }
+
+  protected override began(call: RoutedCall<Member>, hasRoom: boolean): void {
+    super.began(call, hasRoom);
+    if (!hasRoom && !call.ask && call.current) this.#full.add(call.current.destination);
+    const afterMs = call.ask?.options?.hedgeAfterMs;
+    if (afterMs === undefined || call.isOver || call.message.hasStreams) return;
+    call.cancelTimer = setDeadline(afterMs, () => this.#hedge(call));
+  }
+
+  #hedge(call: RoutedCall<Member>): void {
+    if (!call.current) return;
+    call.avoided = (call.avoided ?? new Set<Member>()).add(call.current.destination);
+    const member = this.choose(call.avoided);
+    if (!member || call.avoided.has(member) || !this.group.spend()) return;
+    this.group.retrying(member, undefined);
+    this.attempt(call, member);
+  }
+}
+
+/** Leads to the member that one key belongs to. It exists while that key has calls in progress. */
+export class KeyRoute extends GroupRoute {
+  readonly #keyHash: number;
+  readonly #inUse: Map<number, KeyRoute>;
+
+  constructor(group: RouteOwner, keyHash: number, inUse: Map<number, KeyRoute>) {
+    super(group, true);
+    this.#keyHash = keyHash;
+    this.#inUse = inUse;
+  }
+
+  override attemptEnded(attempt: RoutedAttempt<Member>, failure: unknown): void {
+    super.attemptEnded(attempt, failure);
+    this.#noteUse();
+  }
+
+  protected choose(): Member | undefined {
+    return this.group.members.ownerOf(this.#keyHash);
+  }
+
+  protected override began(call: RoutedCall<Member>, hasRoom: boolean): void {
+    super.began(call, hasRoom);
+    this.#noteUse();
+  }
+
+  protected override reviewed(first: RoutedCall<Member> | undefined): void {
+    super.reviewed(first);
+    this.#noteUse();
+  }
+
+  protected override endSequence(): void {
+    const { sequence } = this;
+    if (!sequence || sequence.hasEnded) return;
+    super.endSequence();
+    setDeadline(sequence.destination.state === "ejected" ? 0 : LAST_ANSWERS_MS, () => {
+      if (this.sequence !== sequence) return;
+      this.sequence = undefined;
+      this.review();
+    });
+  }
+
+  #noteUse(): void {
+    if (!this.isIdle) this.#inUse.set(this.#keyHash, this);
+    else if (this.#inUse.get(this.#keyHash) === this) this.#inUse.delete(this.#keyHash);
+  }
+}
+
+/** Leads to one member and no other, for `askAll`. */
+export class MemberRoute extends GroupRoute {
+  readonly #member: Member;
+
+  constructor(group: RouteOwner, member: Member) {
+    super(group, false);
+    this.#member = member;
+  }
+
+  override get obstacle(): RpcError {
+    return new RpcError("NO_READY_MEMBER", this.#member.explain());
+  }
+
+  protected choose(): Member | undefined {
+    const member = this.#member;
+    return member.readiness.state === "ready" && member.state !== "leaving" ? member : undefined;
+  }
+
+  protected override began(): void {}
+
+  protected override reviewed(first: RoutedCall<Member> | undefined): void {
+    super.reviewed(first);
+    if (first && this.#member.state === "leaving") this.failWaiting(this.obstacle);
+  }
+
+  protected override retry(): undefined {
+    return undefined;
+  }
+}
+
+/** Holds a message until the group has its first list of members, and answers with it as it was at the call. */
+export class FirstListRoute extends GroupRoute {
+  constructor(group: RouteOwner) {
+    super(group, false);
+  }
+
+  protected choose(): Member | undefined {
+    return this.group.members.listed[0];
+  }
+
+  protected override began(): void {}
+
+  protected override attempt(call: RoutedCall<Member>): boolean {
+    call.succeed(call.message.restore());
+    return true;
+  }
+}
+
+function isImpatient({ ask }: RoutedCall<Member>): boolean {
+  return ask?.options?.waitForPeer !== true;
+}

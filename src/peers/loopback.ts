@@ -1,0 +1,64 @@
+import { AsyncResource } from "node:async_hooks";
+import type { RpcError } from "../common/errors.js";
+import type { Peer } from "../common/ref.js";
+import { nextTurn } from "../common/waiting.js";
+import type { Connection } from "../dialects/connection.js";
+import { MemoryPipe } from "../pipes/memory.js";
+import { TransportContext } from "../transport/context.js";
+import type { ConnectionFactory } from "./connections.js";
+import { Outbox, type OutboxOwner } from "./outbox.js";
+import { RemotePeer } from "./remote-peer.js";
+
+const NO_LIMITS = { connectionTimeoutMs: Infinity, maxFrameBytes: Infinity, maxUnsentBytes: Infinity };
+
+/**
+ * An env's connection to itself, for the members and keys that live in it. A caller cannot choose where those
+ * live, so their values, errors and streams take the same way as a peer's. It opens at its first use.
+ */
+export class Loopback {
+  readonly #owner: OutboxOwner;
+  readonly #connections: ConnectionFactory;
+  readonly #localPeer: Peer;
+  readonly #scope = new AsyncResource("flintwire.Loopback");
+  #outbox: Outbox | undefined;
+  #ends: Connection[] = [];
+
+  constructor(owner: OutboxOwner, connections: ConnectionFactory, localPeer: Peer) {
+    this.#owner = owner;
+    this.#connections = connections;
+    this.#localPeer = localPeer;
+  }
+
+  get outbox(): Outbox {
+    this.#outbox ??= this.#open();
+    return this.#outbox;
+  }
+
+  /** Resolves when what has been written is in its inboxes. Nothing if the connection was never opened. */
+  flushed(): Promise<void> | undefined {
+    return this.#outbox && nextTurn().then(nextTurn);
+  }
+
+  /** The last answers are read first. */
+  async close(reason: RpcError): Promise<void> {
+    await this.flushed();
+    for (const { client } of this.#ends) client.close(reason);
+  }
+
+  #open(): Outbox {
+    const peer = new RemotePeer(0, undefined, (it) => new Outbox(this.#owner, it));
+    // Dead letters and interceptors see this peer, so it goes by the name of the env itself.
+    Object.assign(peer, this.#localPeer);
+    const { outbox } = peer.state;
+    const transport = new TransportContext(NO_LIMITS);
+    for (const pipe of MemoryPipe.pair(this.#scope)) {
+      transport.start({ pipe, wasDialled: false }, (client) => {
+        const connection = this.#connections.loopback(client, this.#localPeer, outbox.shapes);
+        this.#ends.push(connection);
+        return connection;
+      });
+    }
+    outbox.attach(this.#ends[0] as Connection);
+    return outbox;
+  }
+}

@@ -1,0 +1,74 @@
+import type { Ask, AskCarrier, Attempt } from "../calls/ask.js";
+import type { Waiting } from "../calls/waiting-list.js";
+import type { EndpointAddress } from "../common/address.js";
+import { clockMs } from "../common/clock.js";
+import type { Delivery, RpcError } from "../common/errors.js";
+import type { Metadata } from "../common/ref.js";
+import { releaseStreams, type Snapshot } from "../dialects/payloads.js";
+
+export interface MessageOwner {
+  /** Why the last dial failed, while that is the latest news. */
+  readonly lastFailure: RpcError | undefined;
+  /** The message's ask has been given up. */
+  withdraw(message: OutboxMessage): void;
+}
+
+/** A message that cannot be written yet. */
+export class OutboxMessage implements AskCarrier, Waiting {
+  readonly target: EndpointAddress;
+  readonly snapshot: Snapshot;
+  readonly metadata: Metadata | undefined;
+  readonly ask: Attempt | undefined;
+  list: object | undefined = undefined;
+  readonly #owner: MessageOwner;
+  readonly #dueAt: number;
+
+  constructor(
+    owner: MessageOwner,
+    target: EndpointAddress,
+    snapshot: Snapshot,
+    metadata: Metadata | undefined,
+    ask: Attempt | undefined,
+    dueAt: number,
+  ) {
+    this.target = target;
+    this.snapshot = snapshot;
+    this.metadata = metadata && { ...metadata };
+    this.ask = ask;
+    this.#owner = owner;
+    this.#dueAt = dueAt;
+    if (!ask) return;
+    ask.carrier = this;
+    ask.metadata = this.metadata;
+  }
+
+  get size(): number {
+    return this.snapshot.bytes.length;
+  }
+
+  get remainingMs(): number {
+    return this.#dueAt === Infinity ? Infinity : this.#dueAt - clockMs();
+  }
+
+  /** A group's or a key's send has an `ask` too, by which it hears of a refusal. */
+  get isSend(): boolean {
+    return this.ask === undefined || this.ask.routed?.isSend === true;
+  }
+
+  get waitsForPeer(): boolean {
+    return this.ask?.options?.waitForPeer === true;
+  }
+
+  get obstacle(): RpcError | undefined {
+    return this.list && this.#owner.lastFailure;
+  }
+
+  withdraw(): Delivery {
+    return "not-handled";
+  }
+
+  abandon(_ask: Ask, reason: RpcError): void {
+    releaseStreams(this.snapshot.attachments, reason);
+    this.#owner.withdraw(this);
+  }
+}
