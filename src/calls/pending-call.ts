@@ -80,9 +80,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
 
   expire(): void {
     const timeoutMs = Math.round(this.options?.timeoutMs ?? this.timeoutMs);
-    const cause = this.carrier?.obstacle;
-    const text = `No reply from ${printable(this.target.uri)} within ${timeoutMs} ms`;
-    this.#giveUp("TIMEOUT", cause ? `${text}: ${cause.message}` : text, cause);
+    this.#giveUp("TIMEOUT", `No reply from ${printable(this.target.uri)} within ${timeoutMs} ms`, undefined);
   }
 
   abort(reason: unknown): void {
@@ -95,7 +93,9 @@ export class PendingCall extends Attempt implements Timed, Abortable {
   #giveUp(code: RpcErrorCode, message: string, cause: unknown): void {
     if (this.settled) return;
     const { carrier } = this;
-    const error = new RpcError(code, message, { delivery: carrier?.withdraw(), cause });
+    const obstacle = carrier?.obstacle;
+    const text = obstacle ? `${message}: ${obstacle.message}` : message;
+    const error = new RpcError(code, text, { delivery: carrier?.withdraw(), cause: cause ?? obstacle });
     this.reject(error);
     carrier?.abandon(this, error);
   }

@@ -7,7 +7,7 @@ import type { Limits } from "../common/limits.js";
 import type { Peer } from "../common/ref.js";
 import type { ConnectionSetup } from "../dialects/connection.js";
 import { NativeConnection } from "../dialects/native/connection.js";
-import { CAPABILITIES, type Hello } from "../dialects/native/hello.js";
+import type { Hello } from "../dialects/native/hello.js";
 import type { Payloads } from "../dialects/payloads.js";
 import { SparkConnection } from "../dialects/spark/connection.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
@@ -61,7 +61,6 @@ export class ConnectionFactory {
       refs: refs.resolverFor(peer, hello.address, !isOnAnotherMachine(client)),
       shapes,
       limits,
-      capabilities: hello.capabilities,
       theirLimits: hello,
       ourWindow: this.windowsOf(channel).share,
       theirWindow: hello.share,
@@ -86,7 +85,6 @@ export class ConnectionFactory {
       deliver: (message) => dispatcher.post(message, this.#limitUnderCredit()),
       refs: refs.loopbackResolver(),
       shapes,
-      capabilities: CAPABILITIES,
       theirLimits: limits,
       ourWindow: share,
       theirWindow: share,

@@ -390,21 +390,28 @@ describe("a handoff", () => {
     expect(replies).toMatchObject([{ label: "b" }]);
   });
 
-  test("refuses a caller whose view is old, which sends again unless the message holds a stream", async () => {
+  test("refuses a caller whose view is old, whose calls then go to the next owner in order", async () => {
     const { host, join, keyOf, store } = testCluster({ leaseMs: 600_000 });
-    const [a, b] = [await host(labelled("a")), await host(labelled("b"))];
+    const seen = [];
+    const noting = (label) => () => ({
+      receive: (message) => void seen.push([label, message]),
+      async receiveAndReply({ items }) {
+        for await (const item of items) seen.push([label, item]);
+      },
+    });
+    const [a, b] = [await host(noting("a")), await host(noting("b"))];
     const key = await keyOf(a, [a, b]);
     const way = faulty(store);
-    const { it, letters } = await join({ store: way });
+    const { it, env, letters } = await join({ store: way });
     way.cut();
     await a.cluster.leave();
-    const refusal = { code: "ENDPOINT_NOT_FOUND", delivery: "not-handled" };
     it.forKey(key).send("one-way");
-    expect(await failureOf(it.forKey(key).ask({ items: generate([1]) }))).toMatchObject(refusal);
-    expect(await letters.reach(1)).toMatchObject([{ message: "one-way", error: refusal }]);
-    const reply = it.forKey(key).ask(0);
+    const reply = it.forKey(key).ask({ items: generate([1, 2]) });
+    await eventually(() => expect(env.stats().clusters[0].keyed[0].waiting).toBe(2));
     way.isCut = false;
-    expect((await reply).label).toBe("b");
+    await reply;
+    expect(seen).toEqual(["one-way", 1, 2].map((message) => ["b", message]));
+    expect(letters.items).toEqual([]);
   });
 });
 

@@ -399,7 +399,7 @@ describe("the end of a group", () => {
     const order = [];
     const asking = group.ask(1).then(() => order.push("answered"));
     const closing = group.close().then(() => order.push("closed"));
-    expect((await failureOf(group.ask(2))).message).toBe('Group "it" has been closed');
+    expect((await failureOf(group.ask(2))).message).toBe('Group "it" has been closed (ask to "it")');
     await server.seen.reach(1);
     late.resolve();
     await Promise.all([asking, closing]);

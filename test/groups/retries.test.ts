@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import { detached, RpcError, transfer } from "flintwire";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { createEnv, deferred, failureOf, proxyTo, recorder } from "../support/envs.js";
@@ -93,23 +94,41 @@ describe("what is retried", () => {
     expect(await failure).toMatchObject({ code: "NO_READY_MEMBER", delivery: "unknown" });
   });
 
-  test("a message with a stream is not", async () => {
+  test("a stream that no handler has read goes with its message, and is stopped if that fails", async () => {
     const { refused, options } = refusing("OVERLOADED");
-    const { group } = await readyGroup(await replicas(2, {}, options));
-    const items = (async function* () {
-      yield 1;
-    })();
-    expect((await failureOf(group.ask({ items }))).code).toBe("OVERLOADED");
-    expect(refused).toHaveLength(1);
+    const collecting = { receiveAndReply: ({ items }) => Readable.from(items).toArray() };
+    const { group } = await readyGroup([await replica({}, options), await replica(collecting)]);
+    const replies = await times(40, (i) => group.ask({ items: Readable.from([i, i]) }));
+    expect(replies).toEqual([...Array(40).keys()].map((i) => [i, i]));
+    expect(refused.length).toBeGreaterThan(0);
+
+    const items = Readable.from([1]);
+    const { group: refusers } = await readyGroup(await replicas(2, {}, options));
+    expect((await failureOf(refusers.ask({ items }))).code).toBe("OVERLOADED");
+    expect(items.destroyed).toBe(true);
   });
 
-  test("nor is one with a buffer that may have moved to a thread", async () => {
+  test("a message whose stream has been read is not", async () => {
+    let reads = 0;
+    async function incoming({ message }) {
+      await message.items[Symbol.asyncIterator]().next();
+      reads++;
+      throw new RpcError("OVERLOADED", "Not here");
+    }
+    const { group } = await readyGroup(await replicas(2, {}, { interceptors: [{ incoming }] }));
+    expect((await failureOf(group.ask({ items: Readable.from([1, 2]) }))).code).toBe("OVERLOADED");
+    expect(reads).toBe(1);
+  });
+
+  test("each attempt has the value as it was at the call, a transferred buffer too", async () => {
     const { refused, options } = refusing("OVERLOADED");
     const { group } = await readyGroup(await replicas(2, {}, options));
-    await failureOf(group.ask({ bytes: transfer(Buffer.alloc(8)) }));
-    expect(refused).toHaveLength(1);
-    await failureOf(group.ask({ bytes: Buffer.alloc(100_000) }));
-    expect(refused).toHaveLength(3);
+    const message = { cents: 1, bytes: transfer(Buffer.alloc(8, 1)) };
+    const failure = failureOf(group.ask(message));
+    message.cents = 2;
+    message.bytes.fill(2);
+    await failure;
+    expect(refused).toEqual(Array(2).fill({ cents: 1, bytes: Buffer.alloc(8, 1) }));
   });
 
   test("a member whose own dependency is down stays ready, and is tried once", async () => {

@@ -13,7 +13,6 @@ import { NativeClosing } from "./closing.js";
 import { type CreditSetup, NativeCredit } from "./credit.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import { NativeFragments } from "./fragments.js";
-import type { Capability } from "./hello.js";
 import {
   Kind,
   Outcome,
@@ -31,8 +30,6 @@ import { FLAG_BYTES, MAX_ATTACHMENT_BYTES, NativeValues, type ValuesSetup } from
 
 export interface NativeSetup extends ConnectionSetup, ValuesSetup, CreditSetup {
   readonly limits: ValuesSetup["limits"];
-  /** Those that both sides have. */
-  readonly capabilities?: readonly Capability[];
 }
 
 /** A connection between two flintwire envs. */
@@ -57,7 +54,7 @@ export class NativeConnection extends Connection {
       ? undefined
       : new NativeFragments(client, limits.maxMessageBytes, theirLimits.maxMessageBytes);
     super(setup, fragments);
-    this.hasRouting = setup.capabilities?.includes("routing") === true;
+    this.hasRouting = theirLimits.capabilities?.includes("routing") ?? true;
     this.#isThread = isThread;
     this.#fragments = fragments;
     this.#values = new NativeValues(setup, this, fragments?.window);
