@@ -33,10 +33,13 @@ export interface PostgresOptions {
 /** An unescaped "/", "?" or "#" in a password moves the rest of it into a host or a path, which errors show. */
 const urlRule = rules.rule(
   'a URL such as "postgres://user:password@host/database", with any "/", "?" or "#" of the password percent-encoded',
-  (text) =>
-    typeof text === "string" &&
-    /^(\/|socket:|(pg|postgres|postgresql):\/\/)/.test(text) &&
-    !/^\w+:\/\/[^/?#@:]*:[^/?#@]*[/?#].*@/s.test(text.replace(/^(\w+:\/\/[^/?#]*\/[^?#@]*)\?.*/s, "$1")),
+  (text) => {
+    if (typeof text !== "string") return false;
+    if (/^(\/|socket:)/.test(text)) return true;
+    const [, afterHost] = /^(?:pg|postgres|postgresql):\/\/[^/?#]*(.*)$/s.exec(text) ?? [];
+    // After the host, only the value of a parameter may have an "@".
+    return afterHost !== undefined && !afterHost.replace(/[?&]\w+=[^&]*/g, "").includes("@");
+  },
 );
 
 export function checkPostgresOptions(options: PostgresOptions): void {

@@ -1,7 +1,14 @@
 import { checkOption, rules } from "../common/options.js";
 import { NO_ROW } from "../durable/store.js";
-import { type ColumnType, createTables, type Dialect, FORMAT, KEPT_REVISIONS } from "../sql/format.js";
-import { CHANGE_LISTS, changesOf, readsOf } from "../sql/statements.js";
+import {
+  type Columns,
+  type ColumnType,
+  createTables,
+  type Dialect,
+  FORMAT,
+  KEPT_REVISIONS,
+} from "../sql/format.js";
+import { CHANGE_LISTS, changesOf, matching, readsOf } from "../sql/statements.js";
 
 // Every call of the store is one statement, which runs one of the routines here. So a call takes one round trip,
 // keeps its plans and needs no session. A write commits inside its procedure, before Postgres hears from the client
@@ -22,8 +29,6 @@ const LEASE_LOCK_TIMEOUT_MS = 1500;
 const PLANNER_SETTINGS = Object.entries({
   enable_seqscan: "off",
   enable_bitmapscan: "off",
-  enable_hashjoin: "off",
-  enable_mergejoin: "off",
   jit: "off",
   plan_cache_mode: "force_generic_plan",
 });
@@ -61,17 +66,22 @@ function dialectOf(schema: string): Dialect {
     table: (name) => `"${schema}".${name}`,
     types: { text: 'text COLLATE "C"', json: "json", bigint: "bigint" },
     now: "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
-    rows: (parameter, columns) => rowsOf(parameter, columns),
+    rows: rowsOf,
+    // With OFFSET the planner cannot turn the join around, as it would for a table that it takes to be small.
+    lookUp: (rows, table, condition) =>
+      `${rows}, LATERAL (SELECT ctid, * FROM ${table} t WHERE ${condition} OFFSET 0) t`,
+    deleteFound: (table, lookUp) =>
+      `DELETE FROM ${table} WHERE ctid = ANY (ARRAY(SELECT t.ctid FROM ${lookUp}))`,
+    onlyForTimes: (column) => `WHERE ${column} IS NOT NULL`,
   };
 }
 
-/** OFFSET 0 hides from the planner that all rows share a scope, or it might read every key of that scope. */
-function rowsOf(parameter: string, columns: Readonly<Record<string, ColumnType>>, where = "true"): string {
+function rowsOf(parameter: string, columns: Columns, where = ""): string {
   const entries = Object.entries(columns);
   const selected = entries.map(([name, type]) => (type === "json" ? `${name}::json` : name));
   const declared = entries.map(([name, type]) => `${name} ${type === "json" ? "text" : type}`);
-  return `(SELECT $1 AS cluster, $2 AS endpoint, ${selected.join(", ")}
-    FROM json_to_recordset(${parameter}) AS item (${declared.join(", ")}) WHERE ${where} OFFSET 0)`;
+  return `(SELECT ${selected.join(", ")}
+    FROM json_to_recordset(${parameter}) AS item (${declared.join(", ")})${where}) r`;
 }
 
 function readFunctions(dialect: Dialect): string[] {
@@ -186,7 +196,8 @@ function recordRoutines({ table, now }: Dialect): string[] {
   ];
 }
 
-function stateProcedures({ table }: Dialect): string[] {
+function stateProcedures(dialect: Dialect): string[] {
+  const { table, lookUp } = dialect;
   const keys = table("keys");
   const written = rowsOf("$4", {
     key: "text",
@@ -197,12 +208,16 @@ function stateProcedures({ table }: Dialect): string[] {
     note: "text",
     logs: "text",
   });
-  const sameKey = "t.cluster = r.cluster AND t.endpoint = r.endpoint AND t.key = r.key";
+  const asExpected = lookUp("listed r", keys, `${matching()} AND t.version = r.expected`);
+  // The version is compared again, since another commit may change the row after it was found.
+  const isFound = "stored.ctid = t.ctid AND stored.version = r.expected";
+  const ofWrittenKeys: Dialect = {
+    ...dialect,
+    rows: (parameter, columns) => rowsOf(parameter, columns, " WHERE key <> ALL (skipped)"),
+  };
   const changes = CHANGE_LISTS.map((list, index) => {
     const parameter = `$${5 + index}`;
-    const statements = changesOf(list, table, (columns) =>
-      rowsOf(parameter, columns, "key <> ALL (skipped)"),
-    );
+    const statements = changesOf(list, ofWrittenKeys, parameter);
     return `IF ${parameter} IS NOT NULL THEN\n    ${statements.join(";\n    ")};\n  END IF;`;
   });
   return [
@@ -212,22 +227,22 @@ function stateProcedures({ table }: Dialect): string[] {
       variables: "grants bigint[] := $3; held bigint[]; skipped text[];",
       body: `held := ARRAY(
     SELECT revision FROM ${table("records")} WHERE revision = ANY (grants) ORDER BY revision FOR KEY SHARE);
-  WITH listed AS MATERIALIZED (SELECT *, revision = ANY (held) AS is_held FROM ${written} r),
+  WITH listed AS MATERIALIZED (SELECT *, revision = ANY (held) AS is_held FROM ${written}),
   updated AS (
-    UPDATE ${keys} t SET version = r.version, value = r.value, note = r.note, logs = r.logs FROM listed r
-    WHERE r.is_held AND r.expected <> ${NO_ROW} AND r.version <> ${NO_ROW} AND ${sameKey} AND t.version = r.expected
-    RETURNING r.key),
+    UPDATE ${keys} stored SET version = r.version, value = r.value, note = r.note, logs = r.logs
+    FROM ${asExpected}
+    WHERE r.is_held AND r.expected <> ${NO_ROW} AND r.version <> ${NO_ROW} AND ${isFound} RETURNING r.key),
   inserted AS (
     INSERT INTO ${keys} (cluster, endpoint, key, version, value, note, logs)
-    SELECT cluster, endpoint, key, version, value, note, logs FROM listed r
+    SELECT $1, $2, key, version, value, note, logs FROM listed r
     WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version <> ${NO_ROW}
     ON CONFLICT DO NOTHING RETURNING key),
   deleted AS (
-    DELETE FROM ${keys} t USING listed r
-    WHERE r.is_held AND r.version = ${NO_ROW} AND ${sameKey} AND t.version = r.expected RETURNING r.key),
+    DELETE FROM ${keys} stored USING ${asExpected}
+    WHERE r.is_held AND r.version = ${NO_ROW} AND ${isFound} RETURNING r.key),
   absent AS (
     SELECT key FROM listed r WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version = ${NO_ROW}
-    AND NOT EXISTS (SELECT FROM ${keys} t WHERE ${sameKey}))
+    AND NOT EXISTS (SELECT FROM ${keys} t WHERE ${matching()} OFFSET 0))
   SELECT ARRAY(
     SELECT key FROM listed
     EXCEPT (TABLE updated UNION ALL TABLE inserted UNION ALL TABLE deleted UNION ALL TABLE absent)

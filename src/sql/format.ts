@@ -8,6 +8,7 @@ export const FORMAT = 1;
 export const KEPT_REVISIONS = 300_000_000;
 
 export type ColumnType = "text" | "json" | "bigint";
+export type Columns = Readonly<Record<string, ColumnType>>;
 
 /** The little in which the SQL of Postgres and of SQLite differ. */
 export interface Dialect {
@@ -16,15 +17,18 @@ export interface Dialect {
   readonly types: Readonly<Record<ColumnType, string>>;
   /** The database's clock, in milliseconds since 1970. It moves on within a transaction. */
   readonly now: string;
-  /**
-   * A subquery with a row for each object of the JSON array in `parameter`. It has `columns`, and the first two
-   * parameters as `cluster` and `endpoint`.
-   */
-  rows(parameter: string, columns: Readonly<Record<string, ColumnType>>): string;
+  /** The rows `r`, one for each object of the JSON array in `parameter`. */
+  rows(parameter: string, columns: Columns): string;
+  /** The rows `t` of a table that meet `condition`, looked up by index for each of the rows `r` in turn. */
+  lookUp(rows: string, table: string, condition: string): string;
+  /** Deletes the rows `t` that a `lookUp` finds. */
+  deleteFound(table: string, lookUp: string): string;
+  /** What follows an index of times, so that the planner does not use it for a lookup by key. */
+  onlyForTimes(column: string): string;
 }
 
 /** The statements that make an empty store. The last one marks it as whole. */
-export function createTables({ table, types: { text, json, bigint } }: Dialect): string[] {
+export function createTables({ table, onlyForTimes, types: { text, json, bigint } }: Dialect): string[] {
   const create = (name: string, ...columns: string[]): string =>
     `CREATE TABLE ${table(name)} (\n  ${columns.join(",\n  ")}\n)`;
   const createState = (name: string, primaryKey: string[], ...columns: string[]): string =>
@@ -34,9 +38,8 @@ export function createTables({ table, types: { text, json, bigint } }: Dialect):
       ...columns,
       `PRIMARY KEY (${["cluster", "endpoint", "key", ...primaryKey].join(", ")})`,
     );
-  // Each index of times is partial, so that a planner without statistics cannot take it for a lookup by key.
-  const index = (name: string, on: string, time: string, where = `${time} IS NOT NULL`): string =>
-    `CREATE INDEX flintwire_${name} ON ${table(on)} (cluster, endpoint, ${time}) WHERE ${where}`;
+  const index = (name: string, on: string, time: string, where = onlyForTimes(time)): string =>
+    `CREATE INDEX flintwire_${name} ON ${table(on)} (cluster, endpoint, ${time}) ${where}`;
   const value = [`value ${json} NOT NULL`, `note ${text}`];
   const required = (type: string, ...names: string[]): string[] =>
     names.map((name) => `${name} ${type} NOT NULL`);
@@ -64,7 +67,7 @@ export function createTables({ table, types: { text, json, bigint } }: Dialect):
       ...value,
     ),
     index("alarms_due", "alarms", "due_at"),
-    index("alarms_failing", "alarms", "due_at", "failures > 0"),
+    index("alarms_failing", "alarms", "due_at", "WHERE failures > 0"),
     createState(
       "replies",
       ["idempotency_key"],

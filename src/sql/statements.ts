@@ -1,29 +1,28 @@
-import type { ColumnType, Dialect } from "./format.js";
+import type { Columns, ColumnType, Dialect } from "./format.js";
 
 // The SQL that Postgres and SQLite share. A statement about state has the cluster and the endpoint as $1 and $2.
-// A list is one JSON parameter, and CROSS JOIN has SQLite look its rows up one by one.
+// A list of rows is one JSON parameter.
 
 interface Read {
   readonly parameters: readonly ColumnType[];
   readonly sql: string;
 }
 
-const KEY = ["cluster", "endpoint", "key"];
 const VALUE = "CAST(t.value AS text) AS value, t.note";
 const IN_SCOPE = "t.cluster = $1 AND t.endpoint = $2";
 
-/** Joins the stored rows `t` to the listed rows `r`. */
-function matching(...columns: string[]): string {
-  return [...KEY, ...columns].map((column) => `t.${column} = r.${column}`).join(" AND ");
+/** Joins the stored rows `t` to the listed rows `r`, by their key and `columns`. */
+export function matching(...columns: string[]): string {
+  return [IN_SCOPE, ...["key", ...columns].map((column) => `t.${column} = r.${column}`)].join(" AND ");
 }
 
-export function readsOf({ table, rows, now }: Dialect) {
+export function readsOf({ table, rows, lookUp, now }: Dialect) {
   const read = (sql: string, ...parameters: ColumnType[]): Read => ({ sql, parameters });
   const readState = (sql: string, ...more: ColumnType[]): Read => read(sql, "text", "text", ...more);
   /** The rows of a table that the list in $3 names by their key and `columns`. `r.i` is the place in the list. */
-  const lookUp = (name: string, ...columns: string[]): string => {
-    const listed = Object.fromEntries(["key", ...columns].map((column) => [column, "text"] as const));
-    return `${rows("$3", { i: "bigint", ...listed })} r CROSS JOIN ${table(name)} t WHERE ${matching(...columns)}`;
+  const listed = (name: string, ...columns: string[]): string => {
+    const types = Object.fromEntries(["key", ...columns].map((column) => [column, "text"] as const));
+    return lookUp(rows("$3", { i: "bigint", ...types }), table(name), matching(...columns));
   };
   const listKeys = (order: string): Read =>
     readState(
@@ -48,7 +47,7 @@ export function readsOf({ table, rows, now }: Dialect) {
     readState(
       `SELECT t.key, t.name, t.set_for, t.due_at, t.failures, t.error FROM ${table("alarms")} t
        WHERE ${IN_SCOPE} AND t.due_at <= $4 AND ${condition}
-       AND ($3 IS NULL OR t.shard IN (SELECT shard FROM ${rows("$3", { shard: "bigint" })} r))
+       AND ($3 IS NULL OR t.shard IN (SELECT shard FROM ${rows("$3", { shard: "bigint" })}))
        ORDER BY t.due_at LIMIT $5`,
       "json",
       "bigint",
@@ -72,16 +71,16 @@ export function readsOf({ table, rows, now }: Dialect) {
     // One statement, so that a key and its alarms are of one commit. A key's own row has no name.
     load_keys: readState(
       `SELECT r.i, ${VALUE}, t.version, t.logs,
-         NULL AS name, NULL AS set_for, NULL AS due_at, NULL AS failures, NULL AS error FROM ${lookUp("keys")}
+         NULL AS name, NULL AS set_for, NULL AS due_at, NULL AS failures, NULL AS error FROM ${listed("keys")}
        UNION ALL
-       SELECT r.i, ${VALUE}, NULL, NULL, t.name, t.set_for, t.due_at, t.failures, t.error FROM ${lookUp("alarms")}`,
+       SELECT r.i, ${VALUE}, NULL, NULL, t.name, t.set_for, t.due_at, t.failures, t.error FROM ${listed("alarms")}`,
       "json",
     ),
-    get_versions: readState(`SELECT r.i, t.version FROM ${lookUp("keys")}`, "json"),
-    get_entries: readState(`SELECT r.i, ${VALUE} FROM ${lookUp("map_entries", "map", "entry_key")}`, "json"),
+    get_versions: readState(`SELECT r.i, t.version FROM ${listed("keys")}`, "json"),
+    get_entries: readState(`SELECT r.i, ${VALUE} FROM ${listed("map_entries", "map", "entry_key")}`, "json"),
     get_replies: readState(
       `SELECT r.i, t.idempotency_key, t.fingerprint, t.expires_at, ${VALUE}
-       FROM ${lookUp("replies", "idempotency_key")}`,
+       FROM ${listed("replies", "idempotency_key")}`,
       "json",
     ),
     read_log: readState(
@@ -121,27 +120,21 @@ export const CHANGE_LISTS = [
 
 export type ChangeList = (typeof CHANGE_LISTS)[number];
 
-/** The statements that apply one of a commit's lists. `rows` gives the subquery of that list's rows. */
-export function changesOf(
-  list: ChangeList,
-  table: Dialect["table"],
-  rows: (columns: Readonly<Record<string, ColumnType>>) => string,
-): string[] {
-  type Columns = Record<string, ColumnType>;
-  const remove = (name: string, primaryKey: Columns): string => {
-    const names = [...KEY, ...Object.keys(primaryKey)].join(", ");
-    const listed = `SELECT ${names} FROM ${rows({ key: "text", ...primaryKey })} r`;
-    return `DELETE FROM ${table(name)} WHERE (${names}) IN (${listed})`;
-  };
+/** The statements that apply one of a commit's lists, which is in `parameter`. */
+export function changesOf(list: ChangeList, dialect: Dialect, parameter: string): string[] {
+  const { table, lookUp, deleteFound } = dialect;
+  const rows = (columns: Columns): string => dialect.rows(parameter, { key: "text", ...columns });
+  const remove = (name: string, columns: Columns, condition = matching(...Object.keys(columns))): string =>
+    deleteFound(table(name), lookUp(rows(columns), table(name), condition));
   const upsert = (name: string, primaryKey: Columns, more: Columns = {}): string => {
     const others: Columns = { ...more, value: "json", note: "text" };
-    const keyNames = [...KEY, ...Object.keys(primaryKey)];
-    const names = [...keyNames, ...Object.keys(others)].join(", ");
+    const names = Object.keys({ ...primaryKey, ...others }).join(", ");
     const updates = Object.keys(others).map((column) => `${column} = excluded.${column}`);
     // Without a WHERE, SQLite would read ON as part of a join.
-    return `INSERT INTO ${table(name)} (${names})
-      SELECT ${names} FROM ${rows({ key: "text", ...primaryKey, ...others })} r WHERE true
-      ON CONFLICT (${keyNames.join(", ")}) DO UPDATE SET ${updates.join(", ")}`;
+    return `INSERT INTO ${table(name)} (cluster, endpoint, key, ${names})
+      SELECT $1, $2, key, ${names} FROM ${rows({ ...primaryKey, ...others })} WHERE true
+      ON CONFLICT (cluster, endpoint, key, ${Object.keys(primaryKey).join(", ")})
+      DO UPDATE SET ${updates.join(", ")}`;
   };
   switch (list) {
     case "clears":
@@ -152,14 +145,10 @@ export function changesOf(
       return [remove("map_entries", { map: "text", entry_key: "text" })];
     case "appends":
       return [upsert("log_entries", { log: "text", seq: "bigint" })];
-    case "trims":
-      return [
-        `DELETE FROM ${table("log_entries")} WHERE (cluster, endpoint, key, log, seq) IN (
-           SELECT t.cluster, t.endpoint, t.key, t.log, t.seq
-           FROM ${rows({ key: "text", log: "text", from_seq: "bigint", to_seq: "bigint" })} r
-           CROSS JOIN ${table("log_entries")} t
-           WHERE ${matching("log")} AND t.seq >= r.from_seq AND t.seq < r.to_seq)`,
-      ];
+    case "trims": {
+      const inRange = `${matching("log")} AND t.seq >= r.from_seq AND t.seq < r.to_seq`;
+      return [remove("log_entries", { log: "text", from_seq: "bigint", to_seq: "bigint" }, inRange)];
+    }
     case "alarms": {
       const times: Columns = { set_for: "bigint", due_at: "bigint", failures: "bigint" };
       return [upsert("alarms", { name: "text" }, { shard: "bigint", ...times, error: "text" })];

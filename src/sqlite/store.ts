@@ -31,14 +31,15 @@ const DIALECT: Dialect = {
   now: NOW,
   rows(parameter, columns) {
     const fields = Object.keys(columns).map((name) => `item.value ->> '${name}' AS ${name}`);
-    return `(SELECT $1 AS cluster, $2 AS endpoint, ${fields.join(", ")} FROM json_each(${parameter}) item)`;
+    return `(SELECT ${fields.join(", ")} FROM json_each(${parameter}) item) r`;
   },
+  // SQLite keeps the order of a CROSS JOIN.
+  lookUp: (rows, table, condition) => `${rows} CROSS JOIN ${table} t ON ${condition}`,
+  deleteFound: (table, lookUp) => `DELETE FROM ${table} WHERE rowid IN (SELECT t.rowid FROM ${lookUp})`,
+  onlyForTimes: () => "",
 };
 const READS = readsOf(DIALECT);
-const CHANGES = CHANGE_LISTS.map((list) => ({
-  list,
-  statements: changesOf(list, DIALECT.table, (columns) => DIALECT.rows("$3", columns)),
-}));
+const CHANGES = CHANGE_LISTS.map((list) => ({ list, statements: changesOf(list, DIALECT, "$3") }));
 const THE_KEY = "cluster = $1 AND endpoint = $2 AND key = $3";
 
 /** A renewal tries for the lock more often than other writes, so that it gets it first. */

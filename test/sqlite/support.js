@@ -17,5 +17,5 @@ export function tempDatabase(driver = drivers[0]) {
     rmSync(folder, { recursive: true, force: true });
   });
   const open = () => opened[opened.push(openDatabase(path, driver)) - 1];
-  return { path, open, store: () => sqliteStore(open()) };
+  return { path, description: { sqlite: { path, driver } }, open, store: () => sqliteStore(open()) };
 }

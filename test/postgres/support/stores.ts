@@ -15,15 +15,16 @@ export function tempSchema(url = urls.Postgres) {
   return {
     schema,
     options,
+    description: { postgres: options },
     store: (more = {}) => postgresStore({ ...options, ...more }),
     sql: (text, values?) => query(url, inSchema(text), values),
-    /** Runs `text` in a transaction, which holds its locks until the function that this gives is called. */
+    /** Runs `text` in a transaction, and holds its locks. It gives a function that runs `last` and commits. */
     async hold(text) {
       const client = new pg.Client(url).on("error", () => {});
       onTestFinished(() => client.end());
       await client.connect();
       await client.query(`BEGIN; ${inSchema(text)}`);
-      return () => client.query("COMMIT");
+      return (last = "") => client.query(`${inSchema(last)}; COMMIT`);
     },
   };
 }
