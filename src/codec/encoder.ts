@@ -224,7 +224,7 @@ function typeFor(value: object, listed: readonly ValueType[]): ValueType | undef
   return listed.find((type) => type.is(value));
 }
 
-function isPlainData(value: object): boolean {
+export function isPlainData(value: object): boolean {
   const prototype = Object.getPrototypeOf(value);
   return (prototype === Object.prototype || prototype === null) && !isAsyncIterable(value);
 }
@@ -234,7 +234,7 @@ function isAsyncIterable(value: object): boolean {
 }
 
 /** Refuses an object whose fields are not its content, and which would so arrive as an empty shell. */
-function refuseIfOpaque(value: object): void {
+export function refuseIfOpaque(value: object): void {
   if (isAsyncIterable(value)) throw new TypeError("a stream cannot travel here");
   const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
   // An ordinary class may have no content at all. One with a toJSON has, and keeps it private.

@@ -7,22 +7,22 @@ export interface Step {
   readonly key: string | number | undefined;
 }
 
-/** The error for what was thrown at the end of `steps`, which start at the message. */
-export function explainFailure(thrown: unknown, steps: readonly Step[]): RpcError {
+/** The error for what was thrown at the end of `steps`, which start at the `root` that was being encoded. */
+export function explainFailure(thrown: unknown, steps: readonly Step[], root = "message"): RpcError {
   // A cycle runs into some limit, so it is looked for only now and costs a good message nothing.
   const seen = new Set<object>();
   for (const [index, { container }] of steps.entries()) {
     if (seen.has(container))
-      return unencodable(steps.slice(0, index), "it refers back to a value that holds it");
+      return unencodable(root, steps.slice(0, index), "it refers back to a value that holds it");
     seen.add(container);
   }
   if (thrown instanceof RpcError && thrown.code === "LIMIT_EXCEEDED") return thrown;
-  return unencodable(steps, printable(messageOf(thrown)), thrown);
+  return unencodable(root, steps, printable(messageOf(thrown)), thrown);
 }
 
-function unencodable(steps: readonly Step[], problem: string, cause?: unknown): RpcError {
+function unencodable(root: string, steps: readonly Step[], problem: string, cause?: unknown): RpcError {
   const path = printable(steps.map(({ key }) => accessor(key)).join(""));
-  return new RpcError("UNENCODABLE", `Cannot encode message${path}: ${problem}`, { cause });
+  return new RpcError("UNENCODABLE", `Cannot encode ${root}${path}: ${problem}`, { cause });
 }
 
 function accessor(key: Step["key"]): string {

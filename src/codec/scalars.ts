@@ -2,7 +2,7 @@ import type { ByteReader, ByteWriter } from "../common/bytes.js";
 import { BIN8, EXT8, Extension, FIXEXT1, FLOAT64, INT16, INT32, INT64, malformed, UINT8 } from "./format.js";
 
 /** Every kind of binary data but Buffer. The index is on the wire. */
-const BINARY_KINDS = [
+export const BINARY_KINDS = [
   ArrayBuffer,
   DataView,
   Uint8Array,

@@ -1,0 +1,164 @@
+import { messageOf, RpcError } from "../common/errors.js";
+import type { Peer } from "../common/ref.js";
+import { quote } from "../common/text.js";
+import { backoffMs, pause } from "../common/waiting.js";
+import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
+import { AlarmClock } from "./alarm-clock.js";
+import { AlarmMessage, pauseAfter } from "./alarms.js";
+import type { DurableEndpoint } from "./endpoint.js";
+import type { Shard } from "./shard.js";
+import type { Scope, StateStore } from "./store.js";
+
+export interface AlarmSetup {
+  readonly store: StateStore;
+  readonly scope: Scope;
+  /** What the name of each key's endpoint begins with. */
+  readonly prefix: string;
+  /** The sender of an alarm, which is this env. */
+  readonly peer: Peer;
+  readonly closed: AbortSignal;
+  readonly shards: ReadonlyMap<number, Shard>;
+  readonly endpoints: ReadonlyMap<string, DurableEndpoint>;
+  readonly totals: { alarms: number; failedAlarms: number; alarmLateMs: number };
+  shardOf(key: string): number;
+  post(message: InboxMessage): void;
+  warn(text: string): void;
+}
+
+/** An alarm is near if it is due within this time. The clock holds no others. */
+const NEAR_MS = 30_000;
+const POLL_MS = 10_000;
+const SHORTEST_POLL_MS = 20;
+/** How long before the last alarm of a full page the next page is read. */
+const READ_AHEAD_MS = 1000;
+const PAGE = 1000;
+const LARGEST_PAGE = 100_000;
+
+/**
+ * Rings the alarms of the shards that this host owns. The store is the record, and the clock only holds hints of
+ * when to look at a key: from this host's own commits, and from a poll for the near alarms.
+ */
+export class AlarmService implements MessageSource {
+  readonly peer: Peer;
+  readonly identity = undefined;
+  readonly #setup: AlarmSetup;
+  readonly #clock = new AlarmClock((key, done) => this.#ring(key, done));
+  /** The keys that have a message on its way. */
+  readonly #posted = new Set<string>();
+  /** The keys that could not be woken, whose failures no commit can record. */
+  readonly #refused = new Map<string, { readonly failures: number; readonly until: number }>();
+  #hurry = new AbortController();
+
+  constructor(setup: AlarmSetup) {
+    this.peer = setup.peer;
+    this.#setup = setup;
+    setup.closed.addEventListener("abort", () => {
+      this.#clock.stop();
+      this.pollSoon();
+    });
+  }
+
+  /** False if the clock had no need of the hint. */
+  set(key: string, dueAt: number): boolean {
+    if (dueAt > Date.now() + NEAR_MS || this.#posted.has(key)) return false;
+    return this.#clock.set(key, Math.max(dueAt, this.#refused.get(key)?.until ?? dueAt));
+  }
+
+  pollSoon(): void {
+    this.#hurry.abort();
+  }
+
+  async keepPolling(): Promise<void> {
+    const { store, scope, shards, closed, warn } = this.#setup;
+    for (let limit = PAGE, failures = 0; !closed.aborted; ) {
+      this.#hurry = new AbortController();
+      let waitMs = POLL_MS;
+      try {
+        const query = { shards: [...shards.keys()], dueBy: Date.now() + NEAR_MS, limit };
+        const alarms = shards.size > 0 ? await store.listAlarms(scope, query) : [];
+        const known = alarms.filter(({ key, dueAt }) => !this.set(key, dueAt)).length;
+        const lastDueAt = alarms[limit - 1]?.dueAt ?? Infinity;
+        const untilLastMs = lastDueAt - Date.now() - READ_AHEAD_MS;
+        // Alarms that are known already, or that cannot finish, must not hide those behind them.
+        limit = untilLastMs < POLL_MS ? Math.min(PAGE + 2 * known, LARGEST_PAGE) : PAGE;
+        waitMs = Math.min(known === LARGEST_PAGE ? Infinity : untilLastMs, POLL_MS);
+        failures = 0;
+      } catch (error) {
+        if (failures === 0) warn(`The alarms could not be read, and are read again: ${messageOf(error)}`);
+        waitMs = backoffMs(failures++, 1000);
+      }
+      if (waitMs > 0) await pause(waitMs, this.#hurry.signal);
+      // Shards come in bursts, and one query does for all that have come by the end of this pause.
+      do await pause(SHORTEST_POLL_MS, closed);
+      while (this.#clock.isBusy && !closed.aborted);
+      for (const [key, { until }] of this.#refused) if (until < Date.now() - NEAR_MS) this.#refused.delete(key);
+    }
+  }
+
+  read(message: InboxMessage): void {
+    const sent = message as AlarmMessage;
+    const { endpoints, totals } = this.#setup;
+    const { alarms, state } = endpoints.get(sent.key) as DurableEndpoint;
+    const alarm = alarms.next;
+    this.#posted.delete(sent.key);
+    this.#refused.delete(sent.key);
+    if (alarm && alarm.dueAt <= Date.now()) sent.ringing = alarms.ring(alarm);
+    this.set(sent.key, alarms.next?.dueAt ?? Infinity);
+    if (!alarm || !sent.ringing) throw new RpcError("ABORTED", "The alarm was replaced or deleted");
+    totals.alarms++;
+    totals.alarmLateMs += Date.now() - alarm.dueAt;
+    sent.content = state.database.encoding.decode(alarm.message);
+  }
+
+  reply(): void {}
+
+  replyThrown(): void {}
+
+  refuse(message: InboxMessage, error: RpcError): void {
+    (message as AlarmMessage).refusal = error;
+  }
+
+  finished(message: InboxMessage): void {
+    const { key, ringing, refusal, done } = message as AlarmMessage;
+    done?.();
+    if (!ringing) {
+      if (refusal && refusal.code !== "ABORTED") this.#notWoken(key, refusal);
+      return;
+    }
+    const { state } = ringing;
+    if (!ringing.outcome) state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
+    if (ringing.outcome !== "succeeded" || refusal) this.#setup.totals.failedAlarms++;
+    // A try whose end was not committed leaves the alarm due.
+    if (state.failure && (refusal || !ringing.outcome)) this.set(key, Date.now() + pauseAfter(1));
+  }
+
+  #ring(key: string, done: () => void): void {
+    const { shards, shardOf, endpoints, prefix, post } = this.#setup;
+    const endpoint = endpoints.get(key);
+    const dueAt = endpoint?.isServing ? (endpoint.alarms.next?.dueAt ?? Infinity) : -Infinity;
+    if (!shards.has(shardOf(key)) || this.#posted.has(key) || dueAt > Date.now()) {
+      if (dueAt > Date.now()) this.set(key, dueAt);
+      done();
+      return;
+    }
+    const message = new AlarmMessage(this, prefix + key, "send");
+    message.key = key;
+    message.done = done;
+    this.#posted.add(key);
+    post(message);
+  }
+
+  #notWoken(key: string, refusal: RpcError): void {
+    this.#posted.delete(key);
+    const failures = (this.#refused.get(key)?.failures ?? 0) + 1;
+    // An alarm that is refused as its shard moves is no failure. It rings here again only if the shard stays.
+    const isMoving = refusal.code === "NOT_OWNER" || refusal.code === "ENV_STOPPED";
+    const until = Date.now() + pauseAfter(isMoving ? 1 : failures);
+    if (!isMoving) {
+      this.#refused.set(key, { failures, until });
+      this.#setup.totals.failedAlarms++;
+      this.#setup.warn(`An alarm could not wake key ${quote(key)}, and is tried again: ${refusal.message}`);
+    }
+    this.set(key, until);
+  }
+}

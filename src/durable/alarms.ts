@@ -1,0 +1,108 @@
+import { messageOf, RpcError } from "../common/errors.js";
+import { printable, quote } from "../common/text.js";
+import { InboxMessage } from "../dispatch/inbox-message.js";
+import type { KeyState } from "./key-state.js";
+import type { StoredAlarm } from "./store.js";
+import type { Ending } from "./writer.js";
+
+const FIRST_PAUSE_MS = 1000;
+const LONGEST_PAUSE_MS = 600_000;
+
+/** The pause before the next try of an alarm that has failed this many times. */
+export function pauseAfter(failures: number): number {
+  return Math.min(FIRST_PAUSE_MS * 2 ** (failures - 1), LONGEST_PAUSE_MS);
+}
+
+/**
+ * Tells a key that one of its alarms may be due. Which one is settled only when its turn comes, so an alarm that is
+ * replaced or deleted while the message waits in the inbox does not ring.
+ */
+export class AlarmMessage extends InboxMessage {
+  key = "";
+  /** Tells the clock that the ring is over. */
+  done: (() => void) | undefined = undefined;
+  refusal: RpcError | undefined = undefined;
+  /** Set when the message is read. */
+  ringing: Ringing | undefined = undefined;
+}
+
+/** The alarms of one running key. */
+export class KeyAlarms {
+  readonly #state: KeyState;
+  /** The alarms whose handlers have begun and not finished. */
+  #ringing: Set<StoredAlarm> | undefined;
+  #handlers: unknown;
+  /** The types of the messages that the factory has set alarms with. Nothing once its handlers are known. */
+  #unchecked: unknown[] | undefined = [];
+
+  constructor(state: KeyState) {
+    this.#state = state;
+  }
+
+  /** The alarm that is due first, among those that are not ringing. */
+  get next(): StoredAlarm | undefined {
+    let next: StoredAlarm | undefined;
+    for (const alarm of this.#state.alarms?.values() ?? []) {
+      if (alarm.dueAt < (next?.dueAt ?? Infinity) && !this.isRinging(alarm)) next = alarm;
+    }
+    return next;
+  }
+
+  isRinging(alarm: StoredAlarm): boolean {
+    return this.#ringing?.has(alarm) === true;
+  }
+
+  ring(alarm: StoredAlarm): Ringing {
+    this.#ringing ??= new Set();
+    this.#ringing.add(alarm);
+    return new Ringing(this.#state, alarm, this.#ringing);
+  }
+
+  /** Takes the endpoint's `receive`, and throws if the factory has set an alarm that it does not handle. */
+  handledBy(handlers: unknown): void {
+    const types = this.#unchecked ?? [];
+    this.#handlers = handlers;
+    this.#unchecked = undefined;
+    for (const type of types) this.checkHandles({ type });
+  }
+
+  checkHandles(message: unknown): void {
+    const type = (message as { type?: unknown } | null | undefined)?.type;
+    if (this.#unchecked) return void this.#unchecked.push(type);
+    const handlers = this.#handlers ?? {};
+    if (typeof handlers === "function" || (typeof type === "string" && Object.hasOwn(handlers, type))) return;
+    const what = typeof type === "string" ? `type ${quote(type)}` : "a message without a type";
+    throw new RpcError("UNSUPPORTED_MESSAGE", `An alarm is a send, and the key has no receive handler for ${what}`);
+  }
+}
+
+/** One try of an alarm. Its end deletes the alarm or puts it off, unless a handler has replaced it meanwhile. */
+export class Ringing implements Ending {
+  readonly state: KeyState;
+  readonly alarm: StoredAlarm;
+  outcome: "succeeded" | "failed" | undefined;
+  readonly #ringing: Set<StoredAlarm>;
+
+  constructor(state: KeyState, alarm: StoredAlarm, ringing: Set<StoredAlarm>) {
+    this.state = state;
+    this.alarm = alarm;
+    this.#ringing = ringing;
+  }
+
+  succeeded(): void {
+    this.#end("succeeded", undefined);
+  }
+
+  failed(thrown: unknown): void {
+    const failures = this.alarm.failures + 1;
+    const error = printable(messageOf(thrown)).toWellFormed();
+    this.#end("failed", { ...this.alarm, failures, error, dueAt: Date.now() + pauseAfter(failures) });
+  }
+
+  #end(outcome: "succeeded" | "failed", next: StoredAlarm | undefined): void {
+    const { state, alarm } = this;
+    this.outcome = outcome;
+    this.#ringing.delete(alarm);
+    if (state.alarms?.get(alarm.name) === alarm) state.setAlarm(alarm.name, next);
+  }
+}

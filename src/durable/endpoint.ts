@@ -1,0 +1,296 @@
+import { ifPossible, messageOf, RpcError } from "../common/errors.js";
+import { stopStreamsIn } from "../common/reply-streams.js";
+import { quote } from "../common/text.js";
+import type { Payloads } from "../dialects/payloads.js";
+import type { HandlerContext, HookContext } from "../dispatch/context.js";
+import type { Endpoint, Hook, HookName } from "../dispatch/endpoint.js";
+import type { KeyHandle } from "../dispatch/family-setup.js";
+import type { InboxMessage } from "../dispatch/inbox-message.js";
+import { DetachedReply, isThenable } from "../dispatch/outcomes.js";
+import { failIfDeadlocked } from "../dispatch/self-ref.js";
+import { UserEndpoint } from "../dispatch/user-endpoint.js";
+import { AlarmMessage, KeyAlarms } from "./alarms.js";
+import { Feeds } from "./feed.js";
+import { Idempotency } from "./idempotency.js";
+import { type Database, type KeyEvents, KeyState } from "./key-state.js";
+import { KeyStorage } from "./key-storage.js";
+import { type Shard, storeFailed } from "./shard.js";
+import type { Storage } from "./storage.js";
+import { type Ending, Writer } from "./writer.js";
+import type { Writes } from "./writes.js";
+
+/** What a key's endpoint needs of its host. */
+export interface EndpointHost extends Database {
+  readonly pipelined: boolean;
+  readonly payloads: Payloads;
+  readonly cached: { bytes: number };
+  /** The kinds of the user's code that have been seen to be async. */
+  readonly mayBeAsync: Record<Kind, boolean>;
+  alarmSet(key: string, dueAt: number): void;
+  /** The endpoint has ended, and has no commit under way. */
+  ended(endpoint: DurableEndpoint): void;
+}
+
+type Kind = "factory" | "hook" | "handler";
+
+/**
+ * The user's endpoint of one key, with each of its turns made a transaction.
+ *
+ * A turn holds the inbox until its writes are committed, or with `pipelined` only until they are queued. Its reply
+ * or error waits at the gate. If writes are lost, the endpoint is discarded and made again from storage.
+ */
+export class DurableEndpoint implements Endpoint, KeyEvents {
+  readonly concurrency = 1;
+  readonly state: KeyState;
+  readonly alarms: KeyAlarms;
+  readonly #host: EndpointHost;
+  readonly #handle: KeyHandle;
+  readonly #writer: Writer;
+  readonly #feeds: Feeds;
+  #before: Promise<void> | undefined;
+  /** Resolves when the detached work that has an ending is over. */
+  #endings: Promise<void> | undefined;
+  #user: UserEndpoint | undefined;
+  #idempotency: Idempotency | undefined;
+  #phase: "starting" | "serving" | "stopping" = "starting";
+
+  constructor(host: EndpointHost, key: string, shard: Shard, handle: KeyHandle) {
+    this.#host = host;
+    this.#handle = handle;
+    this.state = new KeyState(key, shard, host, this);
+    this.alarms = new KeyAlarms(this.state);
+    this.#writer = new Writer(this.state);
+    this.#feeds = new Feeds(this.state, host.cached);
+  }
+
+  get isServing(): boolean {
+    return this.#phase === "serving" && !this.state.failure;
+  }
+
+  /** Loads the key once `before` has settled, and runs the factory. */
+  async open(create: (storage: Storage) => unknown, before: Promise<void> | undefined): Promise<void> {
+    const { state } = this;
+    try {
+      this.#before = before;
+      if (before) await before;
+      const loaded = await this.#host.reader.load(state.shard, state.key);
+      if (state.failure) throw state.failure;
+      if (loaded) state.restore(loaded);
+      const storage = new KeyStorage(this.#writer, this.#feeds, this.alarms);
+      this.#host.mayBeAsync.factory ||= isAsync(create);
+      await this.#turn("factory", () => create(storage), { succeeded: (made) => this.#adopt(made) });
+    } catch (thrown) {
+      void this.close();
+      throw thrown;
+    }
+  }
+
+  /** Has the endpoint made again from storage, once its running handler has finished. */
+  reload(): void {
+    if (this.#phase !== "stopping") this.#handle.discard();
+  }
+
+  /** Resolves when neither this endpoint nor an earlier one of its key has a commit under way. */
+  async close(): Promise<void> {
+    this.#phase = "stopping";
+    await this.#before;
+    await this.state.settled();
+    this.#host.ended(this);
+  }
+
+  has(hook: HookName): boolean {
+    return hook === "onStart" || hook === "onStop" || this.#user?.has(hook) === true;
+  }
+
+  runHook(hook: Hook, context: HookContext): unknown {
+    if (hook.name === "onStart") return this.#start(hook, context);
+    if (hook.name === "onStop") return this.#stop(hook, context);
+    return this.#hook(hook, context);
+  }
+
+  handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
+    const { committer } = this.#host;
+    if (committer.isFull && !this.state.failure) {
+      return committer.whenRoom().then(() => this.handle(kind, content, context, message));
+    }
+    if (this.state.failure) throw this.state.failure;
+    message.gate = this.state.gate;
+    const run = (ending?: Ending): unknown =>
+      this.#turn("handler", () => this.#user?.handle(kind, content, context), ending, context);
+    if (message instanceof AlarmMessage) return run(message.ringing);
+    if (message.idempotencyKey === undefined) return run();
+    this.#idempotency ??= new Idempotency(this.state);
+    return this.#idempotency.once(message, content, run);
+  }
+
+  committed(writes: Writes): void {
+    this.#feeds.committed(writes);
+    for (const alarm of writes.alarms?.values() ?? []) if (alarm) this.#host.alarmSet(this.state.key, alarm.dueAt);
+  }
+
+  failed(error: RpcError): void {
+    this.#feeds.end(error);
+    // A start that fails is not tried again until the next message, or a write that always fails would loop.
+    if (this.#phase === "serving") this.#handle.discard();
+  }
+
+  #adopt(definition: unknown): void {
+    const { name } = this.#handle;
+    const { mayBeAsync } = this.#host;
+    const user = new UserEndpoint(name, definition);
+    if (user.concurrency !== 1) {
+      const text = `Durable endpoint ${quote(name)} cannot have a concurrency: each handler is one transaction`;
+      throw new RpcError("INVALID_OPTION", `${text}. Return detached(promise), or use the pipelined option`);
+    }
+    const { receive, receiveAndReply, onStart, onStop, onError } = definition as Record<string, unknown>;
+    mayBeAsync.hook ||= [onStart, onStop, onError].some(isAsync);
+    mayBeAsync.handler ||= [receive, receiveAndReply].some(
+      (handlers) => isAsync(handlers) || Object.values(handlers ?? {}).some(isAsync),
+    );
+    this.alarms.handledBy(receive);
+    this.#user = user;
+  }
+
+  async #start(hook: Hook, context: HookContext): Promise<unknown> {
+    try {
+      this.#feeds.endWhen(context);
+      const outcome = await this.#hook(hook, context);
+      if (this.state.failure) throw this.state.failure;
+      this.#phase = "serving";
+      return outcome;
+    } catch (thrown) {
+      void this.close();
+      throw thrown;
+    }
+  }
+
+  async #stop(hook: Hook, context: HookContext): Promise<unknown> {
+    this.#phase = "stopping";
+    try {
+      return await this.#hook(hook, context);
+    } finally {
+      // Detached work that outlives onStop may still have a reply to store or an alarm to delete.
+      void Promise.resolve(this.#endings).then(() => this.close());
+    }
+  }
+
+  #hook(hook: Hook, context: HookContext): unknown {
+    const user = this.#user as UserEndpoint;
+    if (!user.has(hook.name)) return undefined;
+    const run = (): unknown => user.runHook(hook, context);
+    // After a failure a hook still runs, to clean up. It can write nothing, so it has nothing to wait for.
+    return this.state.failure ? run() : this.#turn("hook", run, undefined, context);
+  }
+
+  #turn(kind: Kind, action: () => unknown, ending: Ending | undefined, context?: HookContext): unknown {
+    const { mayBeAsync, pipelined } = this.#host;
+    const runsAhead = pipelined && kind === "handler";
+    let outcome: unknown;
+    try {
+      outcome = this.#writer.beginTurn(action, mayBeAsync[kind]);
+    } catch (thrown) {
+      return this.#threw(thrown, ending, runsAhead);
+    }
+    if (!isThenable(outcome)) return this.#returned(outcome, ending, runsAhead);
+    mayBeAsync[kind] = true;
+    if (context) failIfDeadlocked(outcome, context);
+    return Promise.resolve(outcome).then(
+      (value) => this.#returned(value, ending, runsAhead),
+      (thrown: unknown) => this.#threw(thrown, ending, runsAhead),
+    );
+  }
+
+  #returned(outcome: unknown, ending: Ending | undefined, runsAhead: boolean): unknown {
+    const { state } = this;
+    this.#writer.endTurn();
+    if (outcome instanceof DetachedReply && ending && state.hasOpenWrites) {
+      // The writes are committed with the ending or not at all, so the turn lasts as long as the work.
+      return outcome.promise.then(
+        (value) => this.#returned(value, ending, runsAhead),
+        (thrown: unknown) => this.#threw(thrown, ending, runsAhead),
+      );
+    }
+    if (outcome instanceof DetachedReply) {
+      state.seal();
+      const reply = new DetachedReply(this.#afterWork(outcome, ending));
+      if (ending) this.#endings = Promise.allSettled([this.#endings, reply.promise]).then(() => {});
+      return runsAhead && !state.isFarAhead ? reply : (state.gate.wait()?.then(() => reply) ?? reply);
+    }
+    try {
+      if (!state.failure) ending?.succeeded(outcome);
+    } catch (thrown) {
+      return this.#threw(thrown, ending, runsAhead);
+    }
+    state.seal();
+    const passed = state.gate.wait();
+    if (!passed) return outcome;
+    const reply = runsAhead ? this.#copyOf(outcome) : outcome;
+    return this.#behind(this.#pass(passed, reply), runsAhead);
+  }
+
+  #threw(thrown: unknown, ending: Ending | undefined, runsAhead: boolean): unknown {
+    const { state } = this;
+    this.#writer.endTurn();
+    if (state.hasOpenWrites) return this.#rollBack(thrown, ending);
+    state.writeAside(() => ending?.failed?.(thrown));
+    const passed = state.gate.wait();
+    if (!passed) throw thrown;
+    return this.#behind(
+      passed.then(() => Promise.reject(thrown)),
+      runsAhead,
+    );
+  }
+
+  async #rollBack(thrown: unknown, ending: Ending | undefined): Promise<never> {
+    const { state } = this;
+    const error = storeFailed(`A handler threw after it had written, and was undone: ${messageOf(thrown)}`);
+    state.rollBack(error, () => ending?.failed?.(thrown));
+    await state.settled();
+    // The error may tell of earlier writes, so it is withheld if those were lost.
+    if (state.failure) throw state.failure;
+    state.fail(error);
+    throw thrown;
+  }
+
+  /** The reply of detached work. The work may have read any handler's writes, so it waits for all so far. */
+  async #afterWork(work: DetachedReply, ending: Ending | undefined): Promise<unknown> {
+    const { state } = this;
+    let reply: unknown = work;
+    try {
+      while (reply instanceof DetachedReply) reply = await reply.promise;
+      state.writeAside(() => ending?.succeeded(reply));
+    } catch (thrown) {
+      state.writeAside(() => ending?.failed?.(thrown));
+      await state.gate.wait();
+      throw thrown;
+    }
+    const passed = state.gate.wait();
+    return passed ? this.#pass(passed, this.#copyOf(reply)) : reply;
+  }
+
+  #pass(passed: Promise<void>, reply: unknown): Promise<unknown> {
+    return passed.then(
+      () => reply,
+      (error: RpcError) => {
+        stopStreamsIn(reply, error);
+        throw error;
+      },
+    );
+  }
+
+  /** Frees the inbox while `reply` waits at the gate, if the key's handlers may run ahead. */
+  #behind(reply: Promise<unknown>, runsAhead: boolean): unknown {
+    return runsAhead && !this.state.isFarAhead ? new DetachedReply(reply) : reply;
+  }
+
+  /** A reply that waits while other handlers run must not show their changes to the objects in it. */
+  #copyOf(reply: unknown): unknown {
+    if (typeof reply !== "object" || reply === null) return reply;
+    const { payloads } = this.#host;
+    return ifPossible(() => payloads.restore(payloads.snapshot(reply, undefined))) ?? reply;
+  }
+}
+
+function isAsync(code: unknown): boolean {
+  return process.getBuiltinModule("node:util/types").isAsyncFunction(code);
+}

@@ -1,0 +1,78 @@
+import { messageOf, RpcError } from "../common/errors.js";
+import { stopStreamsIn } from "../common/reply-streams.js";
+import { quote } from "../common/text.js";
+import type { InboxMessage } from "../dispatch/inbox-message.js";
+import { DetachedReply, Refusal } from "../dispatch/outcomes.js";
+import type { KeyState } from "./key-state.js";
+import { REPLY_LIFETIME_MS } from "./limits.js";
+import { storeFailed } from "./shard.js";
+import type { Encoded } from "./store.js";
+import type { Ending } from "./writer.js";
+
+interface Attempt {
+  readonly fingerprint: string;
+  /** Settles when the reply has been committed, or the attempt has failed. */
+  readonly reply: Promise<Encoded>;
+}
+
+/** Runs each of one key's asks that has an idempotency key at most once, and gives its repeats the same reply. */
+export class Idempotency {
+  readonly #state: KeyState;
+  /** The attempts that have freed the inbox, and are not committed yet. */
+  readonly #unfinished = new Map<string, Attempt>();
+
+  constructor(state: KeyState) {
+    this.#state = state;
+  }
+
+  async once(message: InboxMessage, content: unknown, run: (ending: Ending) => unknown): Promise<unknown> {
+    const state = this.#state;
+    const { encoding, reader } = state.database;
+    const idempotencyKey = message.idempotencyKey as string;
+    const fingerprint = refusing("message", "not-handled", () => encoding.fingerprint(content));
+    const first = this.#unfinished.get(idempotencyKey);
+    const stored = first ? undefined : await reader.reply(state.shard, state.key, idempotencyKey);
+    const earlier = first ?? (stored && stored.expiresAt > Date.now() ? stored : undefined);
+    if (earlier && earlier.fingerprint !== fingerprint) {
+      const text = `Idempotency key ${quote(idempotencyKey)} has already been used with another message`;
+      throw new Refusal("INVALID_OPTION", text);
+    }
+    if (first) return new DetachedReply(first.reply.then((reply) => encoding.decode(reply)));
+    if (earlier) return encoding.decode(earlier.reply as Encoded);
+    if (state.failure) throw state.failure;
+
+    let reply: Encoded;
+    const outcome = await run({
+      succeeded: (value) => {
+        reply = refusing("reply", "handled", () => encoding.encode(value), value);
+        state.write().addReply({ idempotencyKey, fingerprint, reply, expiresAt: Date.now() + REPLY_LIFETIME_MS });
+      },
+    });
+    if (outcome instanceof DetachedReply) {
+      const committed = outcome.promise.then(
+        () => reply,
+        (thrown: unknown) => {
+          // A handler that was aborted failed for its own caller. STORE_FAILED has the repeat's caller try again.
+          throw message.abortReason ? storeFailed("The first attempt was aborted, and stored nothing") : thrown;
+        },
+      );
+      const forget = (): boolean => this.#unfinished.delete(idempotencyKey);
+      this.#unfinished.set(idempotencyKey, { fingerprint, reply: committed });
+      committed.then(forget, forget);
+    }
+    return outcome;
+  }
+}
+
+/** Makes a failure to encode the ask's own error. The streams of a `dropped` value will have no reader. */
+function refusing<T>(what: string, delivery: RpcError["delivery"], encode: () => T, dropped?: unknown): T {
+  try {
+    return encode();
+  } catch (cause) {
+    const code = cause instanceof RpcError ? cause.code : "UNENCODABLE";
+    const text = `The ${what} of an ask with an idempotency key must be a value that can be stored: ${messageOf(cause)}`;
+    const refusal = new Refusal(code, text, { delivery });
+    stopStreamsIn(dropped, refusal);
+    throw refusal;
+  }
+}
