@@ -1,6 +1,7 @@
 export {
   type Cluster,
   type ClusterOptions,
+  type DurableEndpointOptions,
   joinCluster,
   type KeyedEndpointOptions,
 } from "./cluster/cluster.js";
@@ -11,3 +12,5 @@ export type { Ownership } from "./cluster/grant.js";
 export type { KeyedRef } from "./cluster/keyed-ref.js";
 export { memoryStore } from "./cluster/memory-store.js";
 export type { ClusterStore, StoreChange, StoreEntry } from "./cluster/store.js";
+export type { ListOptions } from "./durable/ranges.js";
+export type { Durable, Storage, Stored, StoredLog, StoredMap, StoredValue } from "./durable/storage.js";

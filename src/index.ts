@@ -38,7 +38,14 @@ export type { EndpointFamily, Extension, ExtensionHooks, FamilyOptions } from ".
 export type { RpcEnvOptions } from "./env/options.js";
 export { RpcEnv } from "./env/rpc-env.js";
 export type { ShutdownReport } from "./env/shutdown.js";
-export type { ClusterStats, EndpointStats, EnvStats, KeyedStats, PeerStats } from "./env/stats.js";
+export type {
+  ClusterStats,
+  DurableStats,
+  EndpointStats,
+  EnvStats,
+  KeyedStats,
+  PeerStats,
+} from "./env/stats.js";
 export { type Schema, validated } from "./env/validated.js";
 export type { WatchOptions, WatchResult } from "./env/watch.js";
 export { follow } from "./feeds/follow.js";

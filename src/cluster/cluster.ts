@@ -1,8 +1,17 @@
 import { RpcError } from "../common/errors.js";
-import { checkOption, checkOptions, hasMethod, LONGEST_TIMER_MS, rules } from "../common/options.js";
+import {
+  checkOption,
+  checkOptions,
+  hasMethod,
+  LONGEST_TIMER_MS,
+  type Rule,
+  rules,
+} from "../common/options.js";
 import { quote } from "../common/text.js";
 import { finishesWithin } from "../common/waiting.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
+import { DurableHost } from "../durable/host.js";
+import type { Durable } from "../durable/storage.js";
 import type { HostedFamilyOptions } from "../env/extension.js";
 import { type ClusterStats, type Extension, type GroupRef, isRef, type Ref, RpcEnv } from "../index.js";
 import { announced } from "./announced.js";
@@ -10,6 +19,7 @@ import { type ClusterMember, folders, MAX_SHARDS, nameRule, prefixOf } from "./f
 import type { Grant, Ownership } from "./grant.js";
 import { type KeyedRef, KeyRouter } from "./keyed-ref.js";
 import { hasLeft, Membership } from "./membership.js";
+import { shardOf } from "./placement.js";
 import type { Place } from "./session.js";
 import { ShardHost } from "./shard-host.js";
 import type { ClusterStore } from "./store.js";
@@ -39,6 +49,11 @@ export interface KeyedEndpointOptions {
   readonly hookTimeoutMs?: number | undefined;
 }
 
+export interface DurableEndpointOptions extends KeyedEndpointOptions {
+  /** Lets a key's handlers run ahead of their commits. Replies still wait, but a handler's `fetch` does not. */
+  readonly pipelined?: boolean | undefined;
+}
+
 type Endpoint = Parameters<RpcEnv["setupEndpoint"]>[1];
 
 /** One env's place in a cluster. */
@@ -64,6 +79,18 @@ export interface Cluster extends AsyncDisposable {
     create: (key: string, ownership: Ownership) => P | Promise<P>,
     options?: KeyedEndpointOptions,
   ): Promise<KeyedRef<P>>;
+  /**
+   * Hosts a share of the keys of `name`, each with state and alarms in the cluster's store.
+   *
+   * @throws INVALID_OPTION if the env has no address, or the store is etcd.
+   * @example
+   * await cluster.setupDurableEndpoint("cart", (key, { storage }) => cart(storage.map<number>("items")));
+   */
+  setupDurableEndpoint<P extends Endpoint>(
+    name: string,
+    create: (key: string, durable: Durable) => P | Promise<P>,
+    options?: DurableEndpointOptions,
+  ): Promise<KeyedRef<P>>;
   /** @example await cluster.keyedRef<Cart>("cart").forKey("user-42").ask({ type: "add", sku }); */
   keyedRef<P = unknown>(name: string): KeyedRef<P>;
   /**
@@ -84,6 +111,7 @@ const CLUSTER_OPTIONS = {
   shards: rules.integer(1, MAX_SHARDS),
 };
 const KEYED_OPTIONS = { idleMs: rules.duration, maxEndpoints: rules.limit, hookTimeoutMs: rules.duration };
+const DURABLE_OPTIONS = { ...KEYED_OPTIONS, pipelined: rules.boolean };
 /** Of a shutdown's time for leaving. The rest is for revoking the lease. */
 const HANDOFF_PART = 0.9;
 /** How long `leave` waits for sends that are on their way to an owner, before it closes the refs. */
@@ -120,6 +148,7 @@ class JoinedCluster implements Cluster {
   readonly #place: Place;
   readonly #membership: Membership;
   readonly #hosts = new Map<string, ShardHost>();
+  readonly #durable = new Map<string, DurableHost>();
   readonly #routers = new Map<string, KeyRouter>();
   readonly #groups = new Set<GroupRef>();
   /** For each name that is announced, what ends the watch of its endpoint. */
@@ -199,28 +228,63 @@ class JoinedCluster implements Cluster {
     create: (key: string, ownership: Ownership) => P | Promise<P>,
     options: KeyedEndpointOptions = {},
   ): Promise<KeyedRef<P>> {
-    const ref = this.keyedRef<P>(name);
+    this.#checkSetup("setupKeyedEndpoint", name, create, options, KEYED_OPTIONS);
+    return this.#host(name, options, async (key, grant, handle) => {
+      return new UserEndpoint(handle.name, await create(key, grant.ownership));
+    });
+  }
+
+  async setupDurableEndpoint<P extends Endpoint>(
+    name: string,
+    create: (key: string, durable: Durable) => P | Promise<P>,
+    options: DurableEndpointOptions = {},
+  ): Promise<KeyedRef<P>> {
+    this.#checkSetup("setupDurableEndpoint", name, create, options, DURABLE_OPTIONS);
+    const durable = new DurableHost({
+      store: this.#place.store.state,
+      scope: { cluster: this.name, endpoint: name },
+      family: this.#familyOf(name),
+      parts: this.#extension.parts,
+      create,
+      pipelined: options.pipelined === true,
+      closed: this.#closed.signal,
+      shardOf: (key) => shardOf(key, this.#shards),
+      warn: this.#place.warn,
+    });
+    return this.#host(name, options, (key, grant, handle) => durable.open(key, grant, handle), durable);
+  }
+
+  #checkSetup(
+    method: string,
+    name: string,
+    create: unknown,
+    options: unknown,
+    known: Record<string, Rule>,
+  ): void {
+    this.keyedRef(name);
     checkOption(`factory of keyed endpoint ${quote(name)}`, create, rules.function);
-    checkOptions("setupKeyedEndpoint", options, KEYED_OPTIONS);
-    this.#checkCanHost("setupKeyedEndpoint");
-    const { idleMs = 120_000, maxEndpoints = 100_000, hookTimeoutMs } = options;
-    const make: HostedFamilyOptions<Grant>["create"] = async (key, grant, handle) =>
-      new UserEndpoint(handle.name, await create(key, grant.ownership));
+    checkOptions(method, options, known);
+    this.#checkCanHost(method);
+  }
+
+  async #host<P>(
+    name: string,
+    { idleMs = 120_000, maxEndpoints = 100_000, hookTimeoutMs }: KeyedEndpointOptions,
+    create: HostedFamilyOptions<Grant>["create"],
+    durable?: DurableHost,
+  ): Promise<KeyedRef<P>> {
+    const ref = this.keyedRef<P>(name);
+    const family = { create, idleMs, maxEndpoints, hookTimeoutMs, isDurable: durable !== undefined };
     const host = new ShardHost({
       name,
       shards: this.#shards,
       place: this.#place,
       membership: this.#membership,
       parts: this.#extension.parts,
-      setupFamily: (fenceFor) =>
-        this.#extension.hostFamily(this.#familyOf(name), {
-          fenceFor,
-          create: make,
-          idleMs,
-          maxEndpoints,
-          hookTimeoutMs,
-        }),
+      setupFamily: (fenceFor) => this.#extension.hostFamily(this.#familyOf(name), { ...family, fenceFor }),
+      granted: (grant) => durable?.granted(grant),
     });
+    if (durable) this.#durable.set(name, durable);
     this.#hosts.set(name, host);
     try {
       await this.#membership.list(folders.hosts(name));
@@ -228,6 +292,7 @@ class JoinedCluster implements Cluster {
       await host.leave(Infinity);
       host.close();
       this.#hosts.delete(name);
+      this.#durable.delete(name);
       throw error;
     }
     return ref;
@@ -266,7 +331,14 @@ class JoinedCluster implements Cluster {
     const { sinceRenewalMs, lostLeases } = this.#membership;
     const keyed = [...this.#routers.values()].map(({ name, waiting }) => {
       const host = this.#hosts.get(name);
-      return { name, keys: host?.liveKeys ?? 0, shards: host?.ownedShards ?? 0, waiting };
+      const durable = this.#durable.get(name)?.stats();
+      return {
+        name,
+        keys: host?.liveKeys ?? 0,
+        shards: host?.ownedShards ?? 0,
+        waiting,
+        ...(durable && { durable }),
+      };
     });
     return { name: this.name, members: this.members.length, sinceRenewalMs, lostLeases, keyed };
   }

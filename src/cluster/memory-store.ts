@@ -1,6 +1,7 @@
 import { onAbort } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
 import { nextTurn, Waiters } from "../common/waiting.js";
+import { MemoryState } from "../durable/memory-state.js";
 import type { ClusterStore, StoreChange, StoreEntry } from "./store.js";
 
 interface MemoryLease {
@@ -15,6 +16,7 @@ export function memoryStore(): ClusterStore {
 }
 
 class MemoryStore implements ClusterStore {
+  readonly state = new MemoryState((key, revision) => this.#entries.get(key)?.entry.revision === revision);
   readonly #entries = new Map<string, { readonly entry: StoreEntry; readonly lease?: MemoryLease }>();
   readonly #leases = new Map<string, MemoryLease>();
   readonly #watchers = new Set<(change: StoreChange) => void>();

@@ -11,6 +11,14 @@ type Result = Promise<IteratorResult<unknown>>;
 type Step = () => Result;
 type Ended = (wasLeft: boolean) => void;
 
+/** Holds back what a stream has produced. `wait` gives nothing if the way is clear, and rejects if it never will be. */
+export interface StreamGate {
+  wait(): Promise<void> | undefined;
+}
+
+/** Marks a stream whose items need not wait at a gate, because they are committed already. */
+export const IS_COMMITTED: unique symbol = Symbol("flintwire.isCommitted");
+
 const DONE: IteratorResult<unknown> = Object.freeze({ done: true, value: undefined });
 const NONE: readonly object[] = [];
 

@@ -5,6 +5,7 @@ import { type CallScope, inScope } from "../common/call-scope.js";
 import { clockMs } from "../common/clock.js";
 import { RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
+import type { StreamGate } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
 import type { PeerIdentity } from "../transport/authenticator.js";
 
@@ -83,6 +84,8 @@ export class InboxMessage implements Slotted {
   declare scope?: CallScope;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;
+  /** Only a durable endpoint sets it. Each item of the reply's streams waits here for the key's commits. */
+  declare gate?: StreamGate;
   #controller: AbortController | undefined = undefined;
 
   constructor(source: MessageSource, endpoint: string, kind: "ask" | "send") {

@@ -91,7 +91,8 @@ export class AlarmService implements MessageSource {
       // Shards come in bursts, and one query does for all that have come by the end of this pause.
       do await pause(SHORTEST_POLL_MS, closed);
       while (this.#clock.isBusy && !closed.aborted);
-      for (const [key, { until }] of this.#refused) if (until < Date.now() - NEAR_MS) this.#refused.delete(key);
+      for (const [key, { until }] of this.#refused)
+        if (until < Date.now() - NEAR_MS) this.#refused.delete(key);
     }
   }
 
@@ -126,7 +127,8 @@ export class AlarmService implements MessageSource {
       return;
     }
     const { state } = ringing;
-    if (!ringing.outcome) state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
+    if (!ringing.outcome)
+      state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
     if (ringing.outcome !== "succeeded" || refusal) this.#setup.totals.failedAlarms++;
     // A try whose end was not committed leaves the alarm due.
     if (state.failure && (refusal || !ringing.outcome)) this.set(key, Date.now() + pauseAfter(1));

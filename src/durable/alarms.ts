@@ -72,7 +72,10 @@ export class KeyAlarms {
     const handlers = this.#handlers ?? {};
     if (typeof handlers === "function" || (typeof type === "string" && Object.hasOwn(handlers, type))) return;
     const what = typeof type === "string" ? `type ${quote(type)}` : "a message without a type";
-    throw new RpcError("UNSUPPORTED_MESSAGE", `An alarm is a send, and the key has no receive handler for ${what}`);
+    throw new RpcError(
+      "UNSUPPORTED_MESSAGE",
+      `An alarm is a send, and the key has no receive handler for ${what}`,
+    );
   }
 }
 

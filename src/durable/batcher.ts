@@ -59,7 +59,11 @@ export function batched<Question, Answer>(
   maxItems: number,
   answerAll: (questions: Question[]) => Promise<readonly Answer[]>,
 ): (question: Question) => Promise<Answer> {
-  const batcher = new Batcher<{ question: Question; resolve(answer: Answer): void; reject(error: unknown): void }>({
+  const batcher = new Batcher<{
+    question: Question;
+    resolve(answer: Answer): void;
+    reject(error: unknown): void;
+  }>({
     atOnce: 2,
     maxItems,
     async run(batch) {

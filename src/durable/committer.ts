@@ -165,7 +165,8 @@ export class Committer {
 
   #stillOwns(owner: Committing): boolean {
     const lost = owner.shard.check() ?? this.#setup.closed.reason;
-    if (lost) owner.commitFailed(storeFailed(`The key's writes may not have been committed. ${lost.message}`));
+    if (lost)
+      owner.commitFailed(storeFailed(`The key's writes may not have been committed. ${lost.message}`));
     return !lost;
   }
 
@@ -178,15 +179,22 @@ export class Committer {
         if (commit.version !== commit.expected) witness = sent;
         owner.committed();
       } else if (outcomes[index] === "fenced") {
-        owner.commitFailed(storeFailed("The key's writes were refused: this process no longer owns its shard"));
+        owner.commitFailed(
+          storeFailed("The key's writes were refused: this process no longer owns its shard"),
+        );
       } else {
         conflict = commit.key;
-        owner.commitFailed(storeFailed("The key's writes were refused: its stored state is not what was loaded"));
+        owner.commitFailed(
+          storeFailed("The key's writes were refused: its stored state is not what was loaded"),
+        );
       }
     }
     if (outcomes.some((outcome) => outcome !== "committed")) this.#setup.totals.failedCommits++;
     if (witness) {
-      this.#witnesses.set(witness.commit.key, { version: witness.commit.version, shard: witness.owner.shard });
+      this.#witnesses.set(witness.commit.key, {
+        version: witness.commit.version,
+        shard: witness.owner.shard,
+      });
     }
     if (conflict !== undefined) this.#setup.wentBack(conflict);
   }

@@ -22,7 +22,8 @@ import type { Encoded } from "./store.js";
 
 const types = process.getBuiltinModule("node:util/types");
 
-type Note = string | readonly [kind: string, inner: Note | null, name?: string] | { readonly [field: string]: Note };
+type Note =
+  string | readonly [kind: string, inner: Note | null, name?: string] | { readonly [field: string]: Note };
 
 /** Postgres can read no field of JSON that holds U+0000 or a lone surrogate. */
 function isPlainText(text: string): boolean {
@@ -198,7 +199,7 @@ export class Encoding {
   #restore(json: unknown, note: Note | null): unknown {
     if (note === null) return json;
     if (typeof note === "string") return this.#make(note, json);
-    if (Array.isArray(note)) return this.#make(note[0], this.#restore(json, note[1]), note[2]);
+    if (Array.isArray(note)) return this.#make(note[0], this.#restore(json, note[1] ?? null), note[2]);
     const fields = json as Fields;
     for (const [key, inner] of Object.entries(note)) {
       // Only own fields are followed, so that no note can reach a prototype.

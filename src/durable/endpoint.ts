@@ -77,7 +77,6 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
       if (state.failure) throw state.failure;
       if (loaded) state.restore(loaded);
       const storage = new KeyStorage(this.#writer, this.#feeds, this.alarms);
-      this.#host.mayBeAsync.factory ||= isAsync(create);
       await this.#turn("factory", () => create(storage), { succeeded: (made) => this.#adopt(made) });
     } catch (thrown) {
       void this.close();
@@ -125,7 +124,8 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
 
   committed(writes: Writes): void {
     this.#feeds.committed(writes);
-    for (const alarm of writes.alarms?.values() ?? []) if (alarm) this.#host.alarmSet(this.state.key, alarm.dueAt);
+    for (const alarm of writes.alarms?.values() ?? [])
+      if (alarm) this.#host.alarmSet(this.state.key, alarm.dueAt);
   }
 
   failed(error: RpcError): void {
@@ -291,6 +291,6 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   }
 }
 
-function isAsync(code: unknown): boolean {
+export function isAsync(code: unknown): boolean {
   return process.getBuiltinModule("node:util/types").isAsyncFunction(code);
 }

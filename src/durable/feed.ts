@@ -1,5 +1,6 @@
 import type { RpcError } from "../common/errors.js";
 import type { LogEntry } from "../common/log-entry.js";
+import { IS_COMMITTED } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
 import { Refusal } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
@@ -21,7 +22,8 @@ const MAX_PAGE_ENTRIES = 512;
 export function unavailable(log: string, after: unknown, { first, last }: LogBounds): RpcError {
   let problem = "A position is a whole number from 0";
   if (Number.isInteger(after) && (after as number) > last) problem = `Position ${after} is past the end`;
-  else if (Number.isInteger(after) && (after as number) >= 0) problem = `Entry ${(after as number) + 1} is no longer kept`;
+  else if (Number.isInteger(after) && (after as number) >= 0)
+    problem = `Entry ${(after as number) + 1} is no longer kept`;
   const text = `${problem}: log ${quote(log)} can be read after any position from ${first - 1} to ${last}`;
   return new Refusal("POSITION_UNAVAILABLE", text, { delivery: "handled" });
 }
@@ -71,7 +73,8 @@ export class Feeds {
   #listen(): void {
     const draining = this.#endpoint?.draining;
     this.#endpoint = undefined;
-    const end = (): void => this.end(new Refusal("NOT_OWNER", "The key has stopped or moved", { delivery: "unknown" }));
+    const end = (): void =>
+      this.end(new Refusal("NOT_OWNER", "The key has stopped or moved", { delivery: "unknown" }));
     if (draining?.aborted) end();
     else draining?.addEventListener("abort", end);
   }
@@ -108,7 +111,10 @@ class Feed {
     if (endedBy) throw endedBy;
     const cached = this.#cache.get(position);
     if (cached) {
-      cached.step ??= frozen({ done: false, value: { position, value: state.database.encoding.decode(cached.value) } });
+      cached.step ??= frozen({
+        done: false,
+        value: { position, value: state.database.encoding.decode(cached.value) },
+      });
       return cached.step;
     }
     const { bounds } = this;
@@ -145,7 +151,8 @@ class Feed {
       if (page[0]?.position !== position && position >= this.bounds.first) {
         // A commit that trims the entry may have landed, with its answer still on the way.
         await state.gate.wait();
-        if (position >= this.bounds.first) throw storeFailed(`Entry ${position} of ${quote(this.log)} is not in the store`);
+        if (position >= this.bounds.first)
+          throw storeFailed(`Entry ${position} of ${quote(this.log)} is not in the store`);
       }
       const largest = Math.max(1, ...page.map(({ value }) => sizeOf("", value)));
       this.#pageEntries = Math.min(Math.ceil(PAGE_BYTES / largest), MAX_PAGE_ENTRIES);
@@ -202,8 +209,7 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
     feed.followers++;
   }
 
-  /** Its entries are committed already, so they need not wait at the key's gate. */
-  get [Symbol.for("flintwire.committed")](): boolean {
+  get [IS_COMMITTED](): boolean {
     return true;
   }
 

@@ -11,10 +11,10 @@ import type { DurableStats } from "../env/stats.js";
 import { AlarmService } from "./alarm-service.js";
 import { Committer } from "./committer.js";
 import { Encoding } from "./encoding.js";
-import { DurableEndpoint, type EndpointHost } from "./endpoint.js";
+import { DurableEndpoint, type EndpointHost, isAsync } from "./endpoint.js";
 import { Reader } from "./reader.js";
 import { type Shard, storeFailed } from "./shard.js";
-import type { Storage } from "./storage.js";
+import type { Durable } from "./storage.js";
 import type { Scope, StateStore } from "./store.js";
 
 /** This process's right to one shard, as the cluster gives it. */
@@ -34,6 +34,7 @@ export interface DurableSetup {
   readonly pipelined: boolean;
   /** Fires when this process has left the cluster. */
   readonly closed: AbortSignal;
+  create(key: string, durable: Durable): unknown;
   shardOf(key: string): number;
   warn(text: string): void;
 }
@@ -51,7 +52,7 @@ export class DurableHost implements EndpointHost {
   readonly committer: Committer;
   readonly cached = { bytes: 0 };
   readonly mayBeAsync = { factory: false, hook: false, handler: false };
-  readonly totals: Record<keyof DurableStats, number> = {
+  readonly #totals: Record<keyof DurableStats, number> = {
     commits: 0,
     committedKeys: 0,
     commitMs: 0,
@@ -72,15 +73,17 @@ export class DurableHost implements EndpointHost {
   constructor(setup: DurableSetup) {
     const { store, scope, parts, shardOf } = setup;
     if (!store) {
-      const why = "it keeps all its data in memory on every member, and is made for a little that seldom changes";
+      const why =
+        "it keeps all its data in memory on every member, and is made for a little that seldom changes";
       const text = `This cluster's store cannot hold durable endpoints. etcd is no such store: ${why}`;
       throw new RpcError("INVALID_OPTION", `${text}. Use postgresStore, sqliteStore or memoryStore`);
     }
     const warn = (text: string): void => setup.warn(`Durable endpoint ${quote(scope.endpoint)}: ${text}`);
-    const shared = { store, scope, warn, closed: this.#closed.signal, totals: this.totals };
+    const shared = { store, scope, warn, closed: this.#closed.signal, totals: this.#totals };
     setMaxListeners(0, shared.closed);
     this.#setup = { ...setup, warn };
     this.#store = store;
+    this.mayBeAsync.factory = isAsync(setup.create);
     this.pipelined = setup.pipelined;
     this.payloads = parts.payloads;
     this.encoding = new Encoding(parts.payloads.classes);
@@ -116,7 +119,7 @@ export class DurableHost implements EndpointHost {
     this.#alarms.pollSoon();
   }
 
-  async create(key: string, grant: HostGrant, handle: KeyHandle, make: (storage: Storage) => unknown): Promise<Endpoint> {
+  async open(key: string, grant: HostGrant, handle: KeyHandle): Promise<Endpoint> {
     const shard = this.#shards.get(grant.shard);
     const lost = grant.check();
     if (lost || !shard) throw lost;
@@ -126,8 +129,13 @@ export class DurableHost implements EndpointHost {
     const endpoint = new DurableEndpoint(this, key, shard, handle);
     this.#endpoints.set(key, endpoint);
     shard.endpoints.add(endpoint);
-    await endpoint.open(make, before?.close());
+    const { create } = this.#setup;
+    await endpoint.open((storage) => create(key, { storage, ...grant.ownership }), before?.close());
     return endpoint;
+  }
+
+  stats(): DurableStats {
+    return { ...this.#totals };
   }
 
   alarmSet(key: string, dueAt: number): void {
@@ -173,7 +181,9 @@ export class DurableHost implements EndpointHost {
   #reloadAll(key: string): void {
     const text = `The stored state of key ${quote(key)} is not what this process last saw`;
     const cause = "The database has gone back in time, as after a restore or a failover that lost commits";
-    this.#setup.warn(`${text}. ${cause}, or something else writes its tables. Every key here is loaded again`);
+    this.#setup.warn(
+      `${text}. ${cause}, or something else writes its tables. Every key here is loaded again`,
+    );
     for (const endpoint of [...this.#endpoints.values()]) endpoint.reload();
     this.#alarms.pollSoon();
   }

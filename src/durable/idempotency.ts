@@ -45,7 +45,9 @@ export class Idempotency {
     const outcome = await run({
       succeeded: (value) => {
         reply = refusing("reply", "handled", () => encoding.encode(value), value);
-        state.write().addReply({ idempotencyKey, fingerprint, reply, expiresAt: Date.now() + REPLY_LIFETIME_MS });
+        state
+          .write()
+          .addReply({ idempotencyKey, fingerprint, reply, expiresAt: Date.now() + REPLY_LIFETIME_MS });
       },
     });
     if (outcome instanceof DetachedReply) {
@@ -53,7 +55,9 @@ export class Idempotency {
         () => reply,
         (thrown: unknown) => {
           // A handler that was aborted failed for its own caller. STORE_FAILED has the repeat's caller try again.
-          throw message.abortReason ? storeFailed("The first attempt was aborted, and stored nothing") : thrown;
+          throw message.abortReason
+            ? storeFailed("The first attempt was aborted, and stored nothing")
+            : thrown;
         },
       );
       const forget = (): boolean => this.#unfinished.delete(idempotencyKey);

@@ -90,7 +90,9 @@ export class KeyState implements Committing {
 
   get isFarAhead(): boolean {
     const queued = this.#queued;
-    return queued !== undefined && (queued.handlers >= MAX_QUEUED_HANDLERS || queued.bytes >= MAX_QUEUED_BYTES);
+    return (
+      queued !== undefined && (queued.handlers >= MAX_QUEUED_HANDLERS || queued.bytes >= MAX_QUEUED_BYTES)
+    );
   }
 
   restore(loaded: LoadedKey): void {
@@ -117,7 +119,8 @@ export class KeyState implements Committing {
     };
     this.#alarms ??= new Map();
     const alarms = this.#alarms;
-    const put = (value: StoredAlarm | undefined): unknown => (value ? alarms.set(name, value) : alarms.delete(name));
+    const put = (value: StoredAlarm | undefined): unknown =>
+      value ? alarms.set(name, value) : alarms.delete(name);
     put(alarm);
     this.#undo ??= [];
     this.#undo.push(() => put(before));
@@ -126,7 +129,9 @@ export class KeyState implements Committing {
   /** Logs keep their positions, so that these go on rising. */
   clear(): void {
     const writes = this.write();
-    const logs = new Map([...writes.snapshot.logs].map(([name, { last }]) => [name, { first: last + 1, last }]));
+    const logs = new Map(
+      [...writes.snapshot.logs].map(([name, { last }]) => [name, { first: last + 1, last }]),
+    );
     const bytes = [...logs.keys()].reduce((sum, name) => sum + sizeOf(name), 0);
     writes.clearAll();
     writes.snapshot = { ...EMPTY_KEY, logs, bytes };
@@ -196,7 +201,15 @@ export class KeyState implements Committing {
     const { values, logs } = rowOf(writes.snapshot);
     const changes = removesRow ? writes.changesToRemove() : writes.changesFrom(this.stored);
     const { key, shard } = this;
-    return { key, grant: shard.grant, expected: this.#version, version: this.#sentVersion, values, logs, changes };
+    return {
+      key,
+      grant: shard.grant,
+      expected: this.#version,
+      version: this.#sentVersion,
+      values,
+      logs,
+      changes,
+    };
   }
 
   committed(): void {

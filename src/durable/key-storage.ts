@@ -1,12 +1,12 @@
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
+import type { KeyAlarms } from "./alarms.js";
 import type { Feeds } from "./feed.js";
 import { entryKeyRule, MAX_ALARMS, sizeOf, storageNameRule } from "./limits.js";
 import { KeyLog } from "./log.js";
 import { KeyMap } from "./map.js";
 import type { Storage, StoredLog, StoredMap, StoredValue } from "./storage.js";
-import type { KeyAlarms } from "./alarms.js";
 import { KeyValue } from "./value.js";
 import type { Writer } from "./writer.js";
 

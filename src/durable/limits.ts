@@ -20,7 +20,9 @@ export const REPLY_LIFETIME_MS = 24 * 3_600_000;
 const ROW_BYTES = 64;
 
 export function sizeOf(name: string, value?: Encoded): number {
-  const valueBytes = value ? Buffer.byteLength(value.json) + (value.note ? Buffer.byteLength(value.note) : 0) : 0;
+  const valueBytes = value
+    ? Buffer.byteLength(value.json) + (value.note ? Buffer.byteLength(value.note) : 0)
+    : 0;
   return ROW_BYTES + Buffer.byteLength(name) + valueBytes;
 }
 
@@ -39,4 +41,6 @@ export const storageNameRule: Rule = rules.rule(
 );
 
 /** For a map's key and an alarm's name. */
-export const entryKeyRule: Rule = rules.rule("well-formed text of up to 512 bytes", (key) => isText(key, 512));
+export const entryKeyRule: Rule = rules.rule("well-formed text of up to 512 bytes", (key) =>
+  isText(key, 512),
+);

@@ -51,12 +51,15 @@ export class KeyLog<T> implements StoredLog<T> {
     if (last - after > MAX_LISTED) throw tooManyToList(this.#name);
     const uncommitted = state.uncommitted.map((writes) => writes.appends?.get(this.#name));
     const storedCount = Math.min(last, state.stored.logs.get(this.#name)?.last ?? 0) - after;
-    const stored = storedCount > 0 ? await reader.log(state.shard, state.key, this.#name, after, storedCount) : [];
+    const stored =
+      storedCount > 0 ? await reader.log(state.shard, state.key, this.#name, after, storedCount) : [];
     return Array.from({ length: last - after }, (_, index) => {
       const position = after + 1 + index;
       const row = stored[index];
       const value: Encoded | undefined =
-        row?.position === position ? row.value : uncommitted.find((rows) => rows?.has(position))?.get(position);
+        row?.position === position
+          ? row.value
+          : uncommitted.find((rows) => rows?.has(position))?.get(position);
       // The entry was trimmed while it was being read.
       if (!value) throw unavailable(this.#name, position - 1, this.#bounds);
       return { position, value: encoding.decode(value) as Stored<T> };

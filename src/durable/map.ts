@@ -53,7 +53,10 @@ export class KeyMap<T> implements StoredMap<T> {
     if (hasStored) {
       // Each deletion that is not committed yet may hide one stored entry.
       const limit = range.limit + [...entries.values()].filter((value) => !value).length;
-      const stored = await state.database.reader.entries(state.shard, state.key, this.#name, { ...range, limit });
+      const stored = await state.database.reader.entries(state.shard, state.key, this.#name, {
+        ...range,
+        limit,
+      });
       for (const { key, value } of stored) if (!entries.has(key)) entries.set(key, value);
     }
     const keys = selectRange(

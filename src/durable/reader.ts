@@ -42,7 +42,13 @@ export class Reader {
     return persist(shard, () => this.#store.listEntries(this.#scope, key, map, range));
   }
 
-  log(shard: Shard, key: string, log: string, after: number, limit: number): ReturnType<StateStore["readLog"]> {
+  log(
+    shard: Shard,
+    key: string,
+    log: string,
+    after: number,
+    limit: number,
+  ): ReturnType<StateStore["readLog"]> {
     return persist(shard, () => this.#store.readLog(this.#scope, key, log, after, limit));
   }
 }

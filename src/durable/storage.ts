@@ -30,7 +30,9 @@ export type Stored<T> = unknown extends T
           ? T[number][] extends T
             ? readonly Stored<T[number]>[]
             : { readonly [I in keyof T]: Stored<T[I]> }
-          : { readonly [K in keyof T as T[K] extends (...args: never[]) => unknown ? never : K]: Stored<T[K]> };
+          : {
+              readonly [K in keyof T as T[K] extends (...args: never[]) => unknown ? never : K]: Stored<T[K]>;
+            };
 
 /** One value of a key, which is loaded with the key. */
 export interface StoredValue<T> {
@@ -94,4 +96,13 @@ export interface Storage {
   deleteAlarm(name: string): void;
   /** Deletes the key's values, maps, log entries and alarms. Log positions and idempotency keys stay. */
   clear(): void;
+}
+
+/** What the factory of a durable endpoint is given beside its key. */
+export interface Durable {
+  readonly storage: Storage;
+  /** Higher for each later owner of the key. It lets another system refuse a stale owner, as the store does. */
+  readonly epoch: bigint;
+  /** Fires when this process no longer owns the key: after `onStop` in a handoff, and before it in a loss. */
+  readonly signal: AbortSignal;
 }

@@ -39,7 +39,10 @@ export function snapshotOf(loaded: LoadedKey): Snapshot {
 }
 
 export function rowOf({ values, logs }: Snapshot): Omit<KeyRow, "version"> {
-  return { values: joinValues(values), logs: logs.size > 0 ? JSON.stringify(Object.fromEntries(logs)) : undefined };
+  return {
+    values: joinValues(values),
+    logs: logs.size > 0 ? JSON.stringify(Object.fromEntries(logs)) : undefined,
+  };
 }
 
 export function isEmpty({ values, logs, alarmCount, mayHaveEntries }: Snapshot): boolean {
@@ -123,7 +126,9 @@ export class Writes {
     const firstOf = (log: string): number => (snapshot.logs.get(log) as LogBounds).first;
     return {
       clear,
-      entries: [...(entries ?? [])].flatMap(([map, rows]) => [...rows].map(([key, value]) => ({ map, key, value }))),
+      entries: [...(entries ?? [])].flatMap(([map, rows]) =>
+        [...rows].map(([key, value]) => ({ map, key, value })),
+      ),
       appends: [...(appends ?? [])]
         .flatMap(([log, rows]) => [...rows].map(([position, value]) => ({ log, position, value })))
         .filter(({ log, position }) => position >= firstOf(log)),

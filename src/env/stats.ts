@@ -40,6 +40,24 @@ export interface PeerStats {
   readonly queued: number;
 }
 
+/** The totals of one name of durable endpoints, since this env began to host it. */
+export interface DurableStats {
+  /** The transactions that the database has answered. */
+  readonly commits: number;
+  /** The keys in them. Divide by `commits` for the mean size of a batch. */
+  readonly committedKeys: number;
+  /** Their time together. Divide by `commits` for the mean. */
+  readonly commitMs: number;
+  /** The transactions that ended in an error, or in which a key was refused. */
+  readonly failedCommits: number;
+  /** The tries of alarms that have begun. */
+  readonly alarms: number;
+  /** The tries that failed, or could not wake their key. */
+  readonly failedAlarms: number;
+  /** How late those that began were, together. Divide by `alarms` for the mean. */
+  readonly alarmLateMs: number;
+}
+
 /** One name of keyed endpoints, which this env hosts or calls. */
 export interface KeyedStats {
   readonly name: string;
@@ -49,6 +67,8 @@ export interface KeyedStats {
   readonly shards: number;
   /** This env's calls that wait for their key to have an owner. */
   readonly waiting: number;
+  /** Present if this env hosts the name as a durable endpoint. */
+  readonly durable?: DurableStats;
 }
 
 /** This env's part in one cluster. */

@@ -32,6 +32,13 @@ export function observeStats(
     keys: meter.createObservableGauge("flintwire.keyed.keys", { unit: "{key}" }),
     shards: meter.createObservableGauge("flintwire.keyed.shards", { unit: "{shard}" }),
     waiting: meter.createObservableGauge("flintwire.keyed.waiting", { unit: "{call}" }),
+    commits: meter.createObservableCounter("flintwire.durable.commits", { unit: "{commit}" }),
+    committedKeys: meter.createObservableCounter("flintwire.durable.commit.keys", { unit: "{key}" }),
+    commitTime: meter.createObservableCounter("flintwire.durable.commit.time", { unit: "s" }),
+    failedCommits: meter.createObservableCounter("flintwire.durable.commit.failures", { unit: "{commit}" }),
+    alarms: meter.createObservableCounter("flintwire.durable.alarms", { unit: "{alarm}" }),
+    failedAlarms: meter.createObservableCounter("flintwire.durable.alarm.failures", { unit: "{alarm}" }),
+    alarmLateness: meter.createObservableCounter("flintwire.durable.alarm.lateness", { unit: "s" }),
   };
 
   /** Groups that have one name are added up. Every state is reported, so that one that empties falls to 0. */
@@ -60,9 +67,17 @@ export function observeStats(
     result.observe(instruments.leaseAge, cluster.sinceRenewalMs / 1000, attributes);
     result.observe(instruments.lostLeases, cluster.lostLeases, attributes);
     for (const keyed of cluster.keyed) {
+      const named = { ...attributes, "flintwire.keyed": keyed.name };
       for (const figure of ["keys", "shards", "waiting"] as const) {
-        result.observe(instruments[figure], keyed[figure], { ...attributes, "flintwire.keyed": keyed.name });
+        result.observe(instruments[figure], keyed[figure], named);
       }
+      const { durable } = keyed;
+      if (!durable) continue;
+      for (const figure of ["commits", "committedKeys", "failedCommits", "alarms", "failedAlarms"] as const) {
+        result.observe(instruments[figure], durable[figure], named);
+      }
+      result.observe(instruments.commitTime, durable.commitMs / 1000, named);
+      result.observe(instruments.alarmLateness, durable.alarmLateMs / 1000, named);
     }
   };
 

@@ -291,6 +291,7 @@ export class NativeValues implements StreamConnection {
             requestId: replyTo.idLow,
             abort: replyTo.abort.bind(replyTo),
             keeper: replyTo.streamKeeper,
+            gate: replyTo.gate,
           };
           const id = inScope(replyTo?.scope, () => this.mux.offer(attachment, origin));
           streamIds.push(id);

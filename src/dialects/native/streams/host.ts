@@ -1,5 +1,6 @@
 import type { ByteReader, ByteWriter } from "../../../common/bytes.js";
 import type { RpcError } from "../../../common/errors.js";
+import type { StreamGate } from "../../../common/reply-streams.js";
 import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
 import type { StreamWindows } from "../../../flow/stream-window.js";
 import type { Handles } from "../handles.js";
@@ -52,6 +53,7 @@ export interface StreamOrigin {
   /** Fires the signal of the handler that replied. */
   abort(reason: RpcError): void;
   readonly keeper: StreamKeeper | undefined;
+  readonly gate: StreamGate | undefined;
 }
 
 /** Either end of a stream. */

@@ -62,7 +62,7 @@ export class StreamMux implements StreamHost {
     if (this.#closedBy) throw this.#closedBy;
     if (this.#outgoing.size >= this.limits.maxOpenStreams) throw this.#tooManyStreams();
     const id = this.#nextId();
-    const stream: OutgoingStream = new OutgoingStream(this, id, takeStream(value), (reason) => {
+    const stream: OutgoingStream = new OutgoingStream(this, id, takeStream(value, origin?.gate), (reason) => {
       this.#outgoing.delete(id);
       if (!this.offersAny) this.#noneOffered.wake();
       if (origin) this.#replies.remove(origin, stream, reason);

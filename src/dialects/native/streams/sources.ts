@@ -1,5 +1,11 @@
 import { RpcError } from "../../../common/errors.js";
-import { guardStream, isReadable, isWebStream } from "../../../common/reply-streams.js";
+import {
+  guardStream,
+  IS_COMMITTED,
+  isReadable,
+  isWebStream,
+  type StreamGate,
+} from "../../../common/reply-streams.js";
 import { ReceivedStream } from "./incoming.js";
 
 /** Any kind of stream, as its sender uses it. Nothing is read before the first `next`. */
@@ -36,7 +42,7 @@ function isIterator(stream: object): stream is AsyncIterator<unknown> {
   return typeof (stream as Partial<AsyncIterator<unknown>>).next === "function";
 }
 
-export function takeStream(stream: object): Source {
+export function takeStream(stream: object, gate?: StreamGate): Source {
   if (taken.has(stream) || (isWebStream(stream) && stream.locked)) {
     throw new RpcError(
       "UNENCODABLE",
@@ -45,7 +51,27 @@ export function takeStream(stream: object): Source {
   }
   const canRestart = !isReadable(stream) && !isWebStream(stream) && !isIterator(stream);
   if (!canRestart || stream instanceof ReceivedStream) taken.add(stream);
-  return sourceOf(stream);
+  return gate && !(IS_COMMITTED in stream) ? gated(sourceOf(stream), gate) : sourceOf(stream);
+}
+
+/** An item, the end and an error all wait. A stream that the gate has failed is stopped, as it gets no more reads. */
+function gated(source: Source, gate: StreamGate): Source {
+  const pass = (): Promise<void> | undefined =>
+    gate.wait()?.catch((reason: RpcError) => {
+      void quietly(() => source.stop(reason));
+      throw reason;
+    });
+  return {
+    isBytes: source.isBytes,
+    next: async () => {
+      try {
+        return await source.next();
+      } finally {
+        await pass();
+      }
+    },
+    stop: (reason) => source.stop(reason),
+  };
 }
 
 export function giveBack(stream: object): void {

@@ -1,0 +1,4 @@
+import { memoryStore } from "flintwire/cluster";
+import { durableSuite } from "./suite.js";
+
+durableSuite(memoryStore);
