@@ -203,7 +203,7 @@ export class Encoding {
     const fields = json as Fields;
     for (const [key, inner] of Object.entries(note)) {
       // Only own fields are followed, so that no note can reach a prototype.
-      if (Object.hasOwn(fields, key)) setField(fields, key, this.#restore(fields[key], inner));
+      if (Object.hasOwn(fields, key)) setField(fields, key, this.#restore(fields[key], inner ?? null));
     }
     return fields;
   }

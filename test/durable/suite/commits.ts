@@ -145,7 +145,7 @@ export function commitTests(makeStore) {
 
   test("a late copy of a commit changes nothing, even once the key has been cleared", async () => {
     const { run, first, valuesOf } = await scripted(await makeStore());
-    let land;
+    let land = null;
     first.way.once("commit", (real) => {
       land = real;
       throw new Error("timed out");

@@ -144,7 +144,7 @@ export function logTests(makeStore) {
 
   test("a follower that leaves a quiet log is freed at once, and its key can go idle", async () => {
     const { run, first } = await scripted(await makeStore(), { idleMs: 100 });
-    let held;
+    let held = null;
     const stream = await run((storage) => {
       const follower = following()(storage);
       held = new WeakRef(follower);
