@@ -1,4 +1,4 @@
-import { type Channel, channel } from "node:diagnostics_channel";
+import { type Channel, type ChannelListener, channel } from "node:diagnostics_channel";
 import { contain } from "./callbacks.js";
 import { ifPossible, messageOf, RpcError } from "./errors.js";
 import type { Peer } from "./ref.js";
@@ -180,7 +180,14 @@ export class Events {
   #publish<Name extends keyof DiagnosticEvents>(name: Name, event: DiagnosticEvents[Name]): void {
     const target = channels.get(name) ?? channel(name);
     channels.set(name, target);
-    if (target.hasSubscribers) target.publish({ env: this.#env, ...event });
+    if (!target.hasSubscribers) return;
+    const message = { env: this.#env, ...event };
+    for (const subscriber of subscribersOf(target)) {
+      contain(
+        () => subscriber(message, name),
+        (thrown) => this.#log("warn", {}, `A subscriber of ${name} threw: ${messageOf(thrown)}`),
+      );
+    }
   }
 
   #log(level: keyof Logger, fields: object, text: string): void {
@@ -191,6 +198,11 @@ export class Events {
     contain(() => this.#listeners.logger?.[level](fields, printable(text)));
     this.#isLogging = false;
   }
+}
+
+/** `publish` turns what a subscriber throws into an uncaught exception, so we call each one ourselves. */
+function subscribersOf(target: Channel): readonly ChannelListener[] {
+  return Reflect.get(target, "_subscribers") ?? [(message: unknown) => target.publish(message)];
 }
 
 /** Line by line, so that each can be escaped. A crash has the uncaught error's, which says where it was. */

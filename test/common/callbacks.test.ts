@@ -1,7 +1,6 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { RpcEnv } from "flintwire";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { warningLog } from "../pipes/support.js";
 import { loopbackCredentials } from "../support/certificates.js";
 import { connectedPair, createEnv, failureOf, recorder, uriOf } from "../support/envs.js";
@@ -58,6 +57,18 @@ describe.each([
     expect(reports).toHaveLength(2);
   });
 
+  it("as a diagnostics subscriber is logged, and the next subscriber still hears", async () => {
+    const heard = recorder();
+    for (const subscriber of [broken, heard.push]) {
+      subscribe("flintwire:dead-letter", subscriber);
+      onTestFinished(() => void unsubscribe("flintwire:dead-letter", subscriber));
+    }
+    const { warnings, logger } = warningLog();
+    await loseMessage(await createEnv({ logger }));
+    expect(await heard.reach(1)).toMatchObject([{ message: "lost" }]);
+    expect(await warnings.reach(2)).toContain("A subscriber of flintwire:dead-letter threw: broken callback");
+  });
+
   it.each(["sasl", "aes-gcm"])(
     "as either side's secret lookup fails that connection, in mode %s",
     async (mode) => {
@@ -94,20 +105,4 @@ describe.each([
     expect(await failureOf(askAt(server, client, "localhost"))).toMatchObject({ delivery: "not-handled" });
     expect(await warnings.reach(1)).toEqual([expect.stringContaining("TLS handshake failed")]);
   });
-});
-
-it("what a diagnostics subscriber throws goes to Node, and the env and the next subscriber carry on", async () => {
-  const script = `
-    import { subscribe } from "node:diagnostics_channel";
-    import { RpcEnv } from "flintwire";
-    process.on("uncaughtException", ({ message }) => console.log(message));
-    subscribe("flintwire:dead-letter", () => { throw new Error("uncaught"); });
-    subscribe("flintwire:dead-letter", ({ message }) => console.log(message));
-    const env = await RpcEnv.create();
-    const gone = env.setupEndpoint("gone", {});
-    await env.stop(gone);
-    gone.send("lost");
-    console.log(await env.setupEndpoint("it", { receiveAndReply: () => "served" }).ask(1));`;
-  const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "--eval", script]);
-  expect(stdout.trim().split("\n").sort()).toEqual(["lost", "served", "uncaught"]);
 });
