@@ -61,7 +61,7 @@ export class ShardRoute extends ChoosingRoute<Owner> {
 
   /** Takes the shard's new owner. The last one `wasLost` if its lease ended before it had handed the shard over. */
   moveTo(owner: Owner | undefined, wasLost: boolean): void {
-    const { sequence } = this;
+    const sequence = this.sequence?.destination === this.owner ? this.sequence : undefined;
     this.owner = owner;
     this.#endPause();
     this.endSequence();
