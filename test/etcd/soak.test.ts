@@ -4,7 +4,7 @@ import { pathToFileURL } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { chosenSeed } from "../chaos/random.js";
 import { scratchFolder } from "../cli/run.js";
-import { check } from "./soak/checker.js";
+import { check, checkClean } from "./soak/checker.js";
 import { FAULTS } from "./soak/faults.js";
 import { Fleet, SHARDS } from "./soak/fleet.js";
 import { soak } from "./soak/run.js";
@@ -49,6 +49,27 @@ test("the checker finds each kind of broken promise", () => {
     ranTwice: [...rows],
     ranThoughNotHandled: [calls[3]],
   });
+});
+
+test("the checker of clean restarts finds a failure, a lost send and a call that was overtaken", () => {
+  const calls = [
+    { key: "k", item: "a:9", isSend: true },
+    { key: "k", item: "a:11", isSend: true },
+    { key: "k", failure: "NOT_OWNER" },
+  ];
+  const rows = new Map([["k", { items: ["a:2", "a:10", "b:1", "a:9"] }]]);
+  expect(checkClean({ calls, rows })).toEqual({
+    failedCalls: [calls[2]],
+    lostSends: [calls[1]],
+    outOfOrder: [{ key: "k", item: "a:9", ranAfter: "a:10" }],
+  });
+});
+
+test("rolling restarts fail no ask, lose no send or stream, and keep each sender's order to a key", async () => {
+  const plan = { faults: 2, kinds: ["rolling restart"], hosts: 3, keys: 1000, perSecond: 300 };
+  const { broken, counts } = await soak({ seed, leaseMs, ...plan });
+  expect(broken).toEqual({ ...NOTHING_BROKEN, failedCalls: [], lostSends: [], outOfOrder: [] });
+  expect(counts.sends).toBeGreaterThan(100);
 });
 
 test("a short soak, with every kind of fault, breaks no promise", async () => {

@@ -16,6 +16,26 @@ export function check({ calls, loads, rows }, shards) {
   };
 }
 
+/** What holds beyond that if hosts only stop and start cleanly. */
+export function checkClean({ calls, rows }) {
+  return {
+    failedCalls: calls.filter(({ failure }) => failure),
+    lostSends: calls.filter(({ isSend, key, item }) => isSend && !rows.get(key)?.items.includes(item)),
+    outOfOrder: [...rows].flatMap(([key, { items }]) => overtaken(items).map((pair) => ({ key, ...pair }))),
+  };
+}
+
+/** An item is `sender:n`, and each sender counts upwards. */
+function overtaken(items) {
+  const latest = new Map();
+  return items.flatMap((item) => {
+    const [sender, n] = item.split(":");
+    if (latest.get(sender) > Number(n)) return { item, ranAfter: `${sender}:${latest.get(sender)}` };
+    latest.set(sender, Number(n));
+    return [];
+  });
+}
+
 /** The store gives each grant a revision of its own, so an epoch belongs to one process over all shards. */
 function twoOwners(records) {
   const first = new Map();

@@ -1,5 +1,5 @@
 import { fork } from "node:child_process";
-import { once } from "node:events";
+import { on, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RpcEnv } from "flintwire";
 import { etcdStore, joinCluster } from "flintwire/cluster";
@@ -8,7 +8,7 @@ import { Random } from "../../chaos/random.js";
 import { freePorts, startEtcd } from "../support/etcd.js";
 import { Link } from "../support/link.js";
 import { Database } from "./database.js";
-import { call, now, startTraffic } from "./traffic.js";
+import { call, lostSendsTo, now, startTraffic } from "./traffic.js";
 
 export const SHARDS = 256;
 const LEASES_TO_SETTLE = 30;
@@ -27,6 +27,11 @@ class Host {
   async start() {
     for (let attempt = 0; attempt < START_ATTEMPTS; attempt++) if (await this.#tryToStart()) return;
     throw new Error(`Host ${this.index} does not start`);
+  }
+
+  async stopCalling() {
+    this.child.send("stop calling");
+    for await (const [message] of on(this.child, "message")) if (message === "quiet") return;
   }
 
   async end(signal) {
@@ -61,7 +66,7 @@ class Host {
 /** A three-node etcd, some hosts, a database, and a caller with no port that no fault touches. */
 export class Fleet {
   database = new Database();
-  /** Every call that has ended, from every process. */
+  /** Every ask that has ended, every send and every dead letter, from every process. */
   calls = [];
   hosts = [];
   #links = [];
@@ -78,7 +83,7 @@ export class Fleet {
     this.etcd = await startEtcd({ size: 3 });
     this.databaseEnv = await RpcEnv.create({ port: 0 });
     this.databaseUri = this.databaseEnv.setupEndpoint("database", this.database.endpoint).uri;
-    this.callerEnv = await RpcEnv.create();
+    this.callerEnv = await RpcEnv.create({ onDeadLetter: lostSendsTo((record) => this.calls.push(record)) });
     const store = etcdStore({ endpoints: this.etcd.endpoints });
     this.cluster = await joinCluster(this.callerEnv, { name: "soak", store });
     this.lists = this.cluster.keyedRef("list");
@@ -148,6 +153,9 @@ export class Fleet {
   /** Ends the traffic, and gives the history. */
   async finish() {
     await this.#stopTraffic?.();
+    // A call that is made as the last host stops has no owner to go to.
+    await Promise.all(this.hosts.map((host) => host.stopCalling()));
+    await this.callerEnv.shutdown({ timeoutMs: 30_000 });
     for (const host of this.hosts) await host.end("SIGTERM");
     return { calls: this.calls, loads: this.database.loads, rows: this.database.rows };
   }

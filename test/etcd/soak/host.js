@@ -1,6 +1,7 @@
 // One host of the soak. It owns lists, and calls them too: a host that is cut off is the caller most likely to
 // reach a stale owner.
-import { startTraffic } from "./traffic.js";
+import { readSpelling, spelling } from "../../groups/soak/streams.js";
+import { lostSendsTo, startTraffic } from "./traffic.js";
 
 const { build, name, port, advertisedPort, endpoints, database, leaseMs, traffic } = JSON.parse(
   process.argv[2],
@@ -9,7 +10,14 @@ const { RpcEnv } = await import(new URL("index.js", build));
 const { etcdStore, joinCluster } = await import(new URL("cluster.js", build));
 
 const log = (_fields, text) => process.env.VERBOSE && console.log(`${name}: ${text}`);
-const env = await RpcEnv.create({ port, advertisedPort, logger: { debug() {}, warn: log, error: log } });
+const records = [];
+const record = (each) => records.push(each);
+const env = await RpcEnv.create({
+  port,
+  advertisedPort,
+  logger: { debug() {}, warn: log, error: log },
+  onDeadLetter: lostSendsTo(record),
+});
 const rows = env.endpointRef(database);
 
 function list(key, { epoch }) {
@@ -20,18 +28,21 @@ function list(key, { epoch }) {
     items = await rows.ask({ type: "load", key, epoch, owner: name });
     isInDoubt = false;
   };
+  async function add({ item, upload }) {
+    if (upload) await readSpelling(upload, item);
+    if (isInDoubt) await load();
+    isInDoubt = true;
+    await rows.ask({ type: "save", key, epoch, items: [...items, item] });
+    items.push(item);
+    isInDoubt = false;
+    return { owner: name, epoch };
+  }
   return {
     onStart: load,
+    receive: { add },
     receiveAndReply: {
-      read: () => ({ owner: name, epoch }),
-      async add({ item }) {
-        if (isInDoubt) await load();
-        isInDoubt = true;
-        await rows.ask({ type: "save", key, epoch, items: [...items, item] });
-        items.push(item);
-        isInDoubt = false;
-        return { owner: name, epoch };
-      },
+      add,
+      read: ({ hasStream }) => ({ owner: name, epoch, download: hasStream && spelling(key) }),
     },
   };
 }
@@ -43,11 +54,11 @@ const cluster = await joinCluster(env, {
 });
 const lists = await cluster.setupKeyedEndpoint("list", list);
 
-const records = [];
 const report = () => new Promise((resolve) => process.send({ calls: records.splice(0) }, resolve));
 const reporter = setInterval(report, 100);
-const stopTraffic = startTraffic(lists, { name, ...traffic }, (record) => records.push(record));
+const stopTraffic = startTraffic(lists, { name, ...traffic }, record);
 
+process.once("message", () => stopTraffic().then(() => process.send("quiet")));
 process.once("disconnect", () => process.exit(1));
 process.once("SIGTERM", async () => {
   await stopTraffic();

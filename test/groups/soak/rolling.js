@@ -4,6 +4,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { RpcEnv } from "flintwire";
+import { readSpelling, spelling } from "./streams.js";
 
 const REPLICAS = 3;
 /** Processes that load ahead of their turn, since loading is most of what a restart takes. */
@@ -11,12 +12,26 @@ const SPARES = 4;
 const IN_FLIGHT = 256;
 /** What a new replica answers before the next one is stopped. */
 const ANSWERS_TO_WARM = 300;
-const MAX_ASKS = 50_000_000;
+const MAX_CALLS = 50_000_000;
 const STEP_TIMEOUT_MS = 60_000;
+/** What a call is goes by its id. Their number is odd, so that each kind gets every key. */
+const KINDS = [
+  { isSend: true },
+  {},
+  { isSend: true, hasUpload: true },
+  { hasUpload: true },
+  { isSend: true },
+  { wantsDownload: true },
+  { mayRepeat: true },
+];
+const KEYS = 16;
+
+const kindOf = (id) => KINDS[id % KINDS.length];
+const keyOf = (id) => `key ${id % KEYS}`;
 
 /**
  * Restarts three replicas in turn under load, and checks the client's outcomes against their journals.
- * With SIGKILL every other ask is idempotent. Returns the counts, and the `problems` that it found.
+ * With SIGKILL some asks are idempotent. Returns the counts, and the `problems` that it found.
  * Once `stopping` fires it makes no more restarts, and checks those that it has made.
  */
 export async function rollingRestarts({ restarts, signal, stopping }) {
@@ -26,20 +41,25 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
   const spares = Array.from({ length: SPARES }, spawn);
   const answers = new Map();
   const progress = new EventTarget();
-  /** By the ask's id: the error, and the replica that was being stopped. */
+  /** By the call's id: the error, and whether its replica was the one being stopped. */
   const failures = new Map();
-  const isIdempotent = (id) => signal === "SIGKILL" && id % 2 === 1;
+  const isIdempotent = (id) => signal === "SIGKILL" && kindOf(id).mayRepeat;
   const inTime = () => ({ signal: AbortSignal.timeout(STEP_TIMEOUT_MS) });
-  let asks = 0;
+  let calls = 0;
   let isOver = false;
   let victim;
-  // The member that an ask last went to, for as long as it is in flight.
+  // The member that an ask last went to, until its caller has the outcome.
   const sentTo = new Map();
-  const outgoing = (call, next) => {
-    sentTo.set(call.message, call.peer.address.port);
-    return next();
-  };
-  const env = await RpcEnv.create({ interceptors: [{ outgoing }] });
+  const outgoing = (call, next) =>
+    call.kind === "send"
+      ? next()
+      : next().finally(() => sentTo.set(call.message.id, call.peer.address?.port));
+  const strayLetters = [];
+  function onDeadLetter({ message, error }) {
+    if (message) failures.set(message.id, { error });
+    else strayLetters.push(`A dead letter lacks its message: ${error.message}`);
+  }
+  const env = await RpcEnv.create({ interceptors: [{ outgoing }], onDeadLetter });
 
   async function start(port) {
     const journal = join(folder, `${started.length}`);
@@ -52,11 +72,28 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
     return replica;
   }
 
-  async function keepAsking(group) {
-    while (!isOver && asks < MAX_ASKS) {
-      const id = asks++;
+  const unclean = [];
+  async function stop({ child }, how) {
+    child.kill(how);
+    const [code] = await once(child, "exit", inTime());
+    if (how === "SIGTERM" && code !== 0) unclean.push(`Process ${child.pid} ended with exit code ${code}`);
+  }
+
+  async function keepCalling(group) {
+    while (!isOver && calls < MAX_CALLS) {
+      const id = calls++;
+      const { isSend, hasUpload, wantsDownload } = kindOf(id);
+      const message = { id, wantsDownload, upload: hasUpload && spelling(`upload ${id}`) };
+      if (isSend) {
+        group.forKey(keyOf(id)).send(message);
+        continue;
+      }
       try {
-        const pid = await group.ask(id, isIdempotent(id) ? { idempotent: true } : undefined);
+        const { pid, download } = await group.ask(
+          message,
+          isIdempotent(id) ? { idempotent: true } : undefined,
+        );
+        if (wantsDownload) await readSpelling(download, `download ${id}`);
         answers.set(pid, (answers.get(pid) ?? 0) + 1);
         if (answers.get(pid) === ANSWERS_TO_WARM) progress.dispatchEvent(new Event("warm"));
       } catch (error) {
@@ -73,26 +110,34 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
       "work",
       replicas.map(({ port }) => `127.0.0.1:${port}`),
     );
-    const load = Array.from({ length: IN_FLIGHT }, () => keepAsking(group));
-    const unclean = [];
+    const load = Array.from({ length: IN_FLIGHT }, () => keepCalling(group));
     let n = 0;
     for (; n < restarts && !stopping?.aborted; n++) {
       while (!replicas.every(({ child }) => answers.get(child.pid) >= ANSWERS_TO_WARM)) {
         await once(progress, "warm", inTime());
       }
       victim = replicas[n % REPLICAS];
-      victim.child.kill(signal);
-      const [code] = await once(victim.child, "exit", inTime());
-      if (signal === "SIGTERM" && code !== 0) unclean.push(`Restart ${n} ended with exit code ${code}`);
+      await stop(victim, signal);
       replicas[n % REPLICAS] = await start(victim.port);
     }
     isOver = true;
     await Promise.all(load);
     const { retries, overBudget, ejections } = env.stats().groups[0];
-    const runs = countRuns(started, asks);
-    const problems = [...unclean, ...audit({ runs, failures, isIdempotent, mayFail: signal === "SIGKILL" })];
+    // Sends may still wait in the client, and then in an inbox.
+    await env.shutdown({ timeoutMs: STEP_TIMEOUT_MS });
+    for (const replica of replicas) await stop(replica, "SIGTERM");
+    const journals = started.map(({ journal }) => readJournal(journal));
+    const runs = new Uint8Array(calls);
+    for (const ids of journals) for (const id of ids) runs[id]++;
+    const isSend = (id) => kindOf(id).isSend;
+    const mayFail = signal === "SIGKILL";
+    const problems = [
+      ...unclean,
+      ...audit({ runs, failures, isIdempotent, isSend, mayFail }),
+      ...(mayFail ? [] : [...strayLetters, ...overtaken({ journals, isSend, keyOf })]),
+    ];
     const ranTwice = runs.reduce((sum, count) => sum + (count > 1), 0);
-    return { restarts: n, asks, failed: failures.size, ranTwice, retries, overBudget, ejections, problems };
+    return { restarts: n, calls, failed: failures.size, ranTwice, retries, overBudget, ejections, problems };
   } finally {
     isOver = true;
     for (const child of [...spares, ...started.map(({ child }) => child)]) child.kill("SIGKILL");
@@ -101,23 +146,35 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
   }
 }
 
-function countRuns(replicas, asks) {
-  const runs = new Uint8Array(asks);
-  for (const { journal } of replicas) {
-    const bytes = readFileSync(journal);
-    for (let at = 0; at + 4 <= bytes.length; at += 4) runs[bytes.readUInt32LE(at)]++;
-  }
-  return runs;
+function readJournal(path) {
+  const bytes = readFileSync(path);
+  return Uint32Array.from({ length: bytes.length >> 2 }, (_, index) => bytes.readUInt32LE(4 * index));
 }
 
-export function* audit({ runs, failures, isIdempotent, mayFail }) {
+export function* audit({ runs, failures, isIdempotent, isSend, mayFail }) {
   for (const [id, count] of runs.entries()) {
+    const call = `${isSend(id) ? "Send" : "Ask"} ${id}`;
     const failure = failures.get(id);
-    if (count > 1 && !isIdempotent(id)) yield `Ask ${id} ran ${count} times`;
-    if (count === 0 && !failure) yield `Ask ${id} was answered, but is in no journal`;
+    // A send that had reached an inbox ends with a process that is killed, and nobody is told.
+    const mayVanish = mayFail && isSend(id);
+    if (count > 1 && !isIdempotent(id)) yield `${call} ran ${count} times`;
+    if (count === 0 && !failure && !mayVanish) yield `${call} did not fail, but is in no journal`;
     if (!failure) continue;
     const { error, wasOnVictim } = failure;
-    if (mayFail && !isIdempotent(id) && wasOnVictim && error.delivery === "unknown") continue;
-    yield `Ask ${id} failed: ${error.code}, ${error.delivery}: ${error.message}`;
+    const isExcused = mayFail && !isIdempotent(id) && (wasOnVictim || isSend(id));
+    if (isExcused && error.delivery === "unknown") continue;
+    yield `${call} failed: ${error.code}, ${error.delivery}: ${error.message}`;
+  }
+}
+
+/** Replicas run side by side, so a key's sends have an order only within one journal. */
+export function* overtaken({ journals, isSend, keyOf }) {
+  for (const ids of journals) {
+    const latest = new Map();
+    for (const id of ids.filter(isSend)) {
+      const later = latest.get(keyOf(id));
+      if (later > id) yield `Send ${id} ran after send ${later} of the same key`;
+      else latest.set(keyOf(id), id);
+    }
   }
 }
