@@ -2,10 +2,15 @@ import { Readable } from "node:stream";
 import { SpanKind } from "@opentelemetry/api";
 import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import { NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
+import { RpcError } from "flintwire";
 import { joinCluster, memoryStore } from "flintwire/cluster";
 import { openTelemetry } from "flintwire/otel";
 import { expect, test } from "vitest";
-import { connectedPair, deferred, failureOf, recorder } from "../support/envs.js";
+import { statesBecome } from "../groups/support.js";
+import { connectedPair, createEnv, deferred, failureOf, recorder } from "../support/envs.js";
+
+// Only a registered provider's context and propagator link the spans of two sides.
+new NodeTracerProvider().register();
 
 async function observed(endpoint) {
   const spans = recorder();
@@ -81,6 +86,44 @@ test("a span names its key, and neither its name nor a histogram does", async ()
     expect(await series(side)).toHaveLength(1);
     expect(JSON.stringify(await series(side))).not.toContain("key");
   }
+});
+
+test("a call that goes to two members has one client span, which names the last", async () => {
+  const overloaded = new RpcError("OVERLOADED", "Try another");
+  let attempts = 0;
+  const refuseFirst = { incoming: (_call, next) => (attempts++ === 0 ? Promise.reject(overloaded) : next()) };
+  const { client, options, spans, series } = await observed({});
+  const members = [];
+  for (const _ of [1, 2]) {
+    const env = await createEnv({ port: 0, interceptors: [...options.interceptors, refuseFirst] });
+    env.setupEndpoint("work", { receiveAndReply: () => env.address.port });
+    members.push(`127.0.0.1:${env.address.port}`);
+  }
+  const group = client.groupRef("work", members);
+  await statesBecome(group, ["ready", "ready"]);
+
+  const port = await group.ask("which");
+  const [refused, served, asked] = await spans.reach(3);
+  expect(spans.items.map(({ kind }) => kind)).toEqual([SpanKind.SERVER, SpanKind.SERVER, SpanKind.CLIENT]);
+  expect(refused.attributes["rpc.status_code"]).toBe("OVERLOADED");
+  expect(refused.attributes["server.port"]).not.toBe(port);
+  for (const span of [refused, served])
+    expect(span.parentSpanContext.spanId).toBe(asked.spanContext().spanId);
+  const outcome = { "rpc.status_code": "OK", "server.port": port };
+  expect(asked.attributes).toMatchObject({ ...outcome, "network.peer.port": port });
+  expect(await series("client")).toMatchObject([outcome]);
+});
+
+test("a keyed call that waits for its first owner has one client span, which names that owner", async () => {
+  const { server, client, spans } = await observed({});
+  const options = { name: "shop", store: memoryStore() };
+  const reply = (await joinCluster(client, options)).keyedRef("cart").forKey("a").ask("get");
+  await (await joinCluster(server, options)).setupKeyedEndpoint("cart", () => ({ receiveAndReply() {} }));
+  await reply;
+  const asked = spans.items.filter(({ kind }) => kind === SpanKind.CLIENT);
+  expect(asked).toMatchObject([
+    { attributes: { "rpc.status_code": "OK", "server.port": server.address.port } },
+  ]);
 });
 
 test("an unknown method is _OTHER", async () => {
