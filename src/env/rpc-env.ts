@@ -317,7 +317,7 @@ export class RpcEnv<Address extends RpcAddress | undefined = RpcAddress | undefi
     const settings = this.#settings;
     const { java, network, local, events, dispatcher } = this.#parts;
     // Loading the codec also checks the declared classes.
-    if (listen || settings.classes) await java.load();
+    if (listen || settings.classes) await java.load(listen ? "LISTEN_FAILED" : "LIMIT_EXCEEDED");
     if (listen) local.peer.address = advertisedAddress(settings, await network.listen(listen), events);
     dispatcher.register(local.ref(VERIFIER_NAME), new RpcEndpointVerifier(dispatcher.lifecycleOf));
     if (!settings.serveStats) return;

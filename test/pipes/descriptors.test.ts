@@ -20,7 +20,7 @@ async function expectRecovery(plan, failure = /^RpcError .*EMFILE/) {
 }
 
 describe("once file descriptors are free again, an env", () => {
-  it("listens on a port", () => expectRecovery({ options: { port: 0 } }));
+  it("listens on a port", () => expectRecovery({ options: { port: 0 } }, /^RpcError LISTEN_FAILED.*EMFILE/));
 
   it("listens on a Unix socket", () => expectRecovery({ options: { path: socketPath() } }));
 
@@ -32,7 +32,7 @@ describe("once file descriptors are free again, an env", () => {
   it.each(["auto", "spark"])("dials a peer whose dialect is %s", async (dialect) => {
     const server = await createEnv({ port: 0, dialect });
     const { uri } = server.setupEndpoint("it", { receiveAndReply: () => "pong" });
-    await expectRecovery({ remote: uri });
+    await expectRecovery({ remote: uri }, /^RpcError CONNECT_FAILED.*EMFILE/);
   });
 });
 
