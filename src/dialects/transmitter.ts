@@ -66,6 +66,11 @@ export class Transmitter implements Wire<QueuedFrame> {
     return this.#client.unsentBytes < PIPE_BYTES || this.#client.pipe.hasCheapWrites === true;
   }
 
+  /** How many asks and sends have left the outbox, and are not yet wholly written. */
+  get unwrittenMessages(): number {
+    return this.scheduler.waiting.filter(({ message }) => message).length;
+  }
+
   wantRoom(): void {
     this.#client.wantDrain();
   }

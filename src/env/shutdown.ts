@@ -11,7 +11,7 @@ export interface ShutdownReport {
   readonly timedOut: boolean;
   /** Handlers that were still running. Their signals have fired, and their askers were told. */
   readonly unfinishedHandlers: number;
-  /** Messages that were still in an inbox or an outbox. Each is a failed ask or a dead letter. */
+  /** Messages that were still in an inbox, or not wholly written. Each is a failed ask or a dead letter. */
   readonly droppedMessages: number;
   /** Keys that were given up before their `onStop` had ended. What only that hook saves may be lost. */
   readonly abandonedKeys: number;
@@ -28,7 +28,8 @@ export async function shutDown(parts: Parts, reason: RpcError, timeoutMs: number
   parts.groups.close(reason);
   isolated.terminate(reason);
   downloads.close(reason);
-  const unsent = outboxes.close(reason);
+  let unsent = outboxes.close(reason);
+  for (const { transmitter } of parts.peers.connections) unsent += transmitter.unwrittenMessages;
   await Promise.all([parts.loopback.close(reason), network.close(reason)]);
   await events.lettersDelivered;
   direct.clock.deadlines.close();

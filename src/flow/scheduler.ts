@@ -135,6 +135,13 @@ export class Scheduler<R extends Sized> {
     else if (!this.#wire.hasRoom) this.#wire.wantRoom();
   }
 
+  /** The records that wait, or have been written only in part. */
+  get waiting(): R[] {
+    return [...this.#lanes.values()].flatMap(({ records }) =>
+      Array.from({ length: records.length }, (_, index) => records.at(index) as R),
+    );
+  }
+
   /** Drops all records, and lets everyone who waits go on. */
   clear(): void {
     const lanes = [...this.#lanes.values()];

@@ -2,7 +2,17 @@ import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { detached } from "flintwire";
 import { describe, expect, it } from "vitest";
-import { DIALECTS, gatedEndpoint, inboxOf, KiB, never, peerOf, range, until } from "../support/endpoints.js";
+import {
+  DIALECTS,
+  gatedEndpoint,
+  inboxOf,
+  KiB,
+  MiB,
+  never,
+  peerOf,
+  range,
+  until,
+} from "../support/endpoints.js";
 import {
   connectedPair,
   createEnv,
@@ -102,4 +112,23 @@ describe.each(DIALECTS)("a shutdown under load, in the %s dialect,", (_name, dia
     expect(exitCode).toBe(0);
     expect(JSON.parse(output)).toMatchObject({ timedOut: true, unfinishedHandlers: 1, ask: "ENV_STOPPED" });
   });
+});
+
+it.each([
+  ["a ref", (client, proxy) => client.endpointRef(uriOf("it", proxy))],
+  ["a group", (client, proxy) => client.groupRef("it", [`127.0.0.1:${proxy.port}`])],
+])("a shutdown counts once each message to %s that it had begun to write", async (_, refTo) => {
+  const server = await createEnv({ port: 0 });
+  server.setupEndpoint("it", { receiveAndReply() {} });
+  const proxy = await proxyTo(server.address);
+  const letters = recorder();
+  const client = await createEnv({ onDeadLetter: letters.push });
+  const ref = refTo(client, proxy);
+  await ref.ask("connect");
+  proxy.stall();
+  // The first has its credit and goes in fragments, of which the link takes only a few.
+  for (const size of [3 * MiB, KiB]) ref.send(Buffer.alloc(size));
+
+  expect(await client.shutdown({ timeoutMs: 100 })).toMatchObject({ timedOut: true, droppedMessages: 2 });
+  expect(letters.items.map(({ error }) => error.delivery)).toEqual(["not-handled", "not-handled"]);
 });
