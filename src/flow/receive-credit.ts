@@ -1,5 +1,7 @@
 import type { Clock } from "../common/clock.js";
+import { familyPrefixOf } from "../common/family-name.js";
 import { MAX_SENDS_IN_WINDOW } from "./capacity.js";
+import { familyDueAt } from "./family-window.js";
 import { type Borrower, type InboxBudgets, type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
 
@@ -43,6 +45,8 @@ function termsOf(share: Load, loan: Load): Terms {
 
 interface Account {
   readonly endpoint: string;
+  /** The endpoint is one key of a family. */
+  readonly isKey: boolean;
   messages: number;
   bytes: number;
   terms: Terms;
@@ -67,6 +71,10 @@ export class ReceiveCredit {
   readonly #budgets: InboxBudgets | undefined;
   readonly #terms: Terms;
   readonly #accounts = new Map<string, Account>();
+  /** What is owed for the keys of all families, and the accounts among them that may be payable. */
+  readonly #owedForKeys = { messages: 0, bytes: 0 };
+  readonly #owedKeys = new Set<Account>();
+  readonly #keysDueAt: Load;
   /** Those kept open at the last settlement, and those opened since. */
   #unsettledAccounts = 0;
   #loans = 0;
@@ -80,6 +88,7 @@ export class ReceiveCredit {
     this.#clock = clock;
     this.#budgets = budgets;
     this.#terms = termsOf(window, NO_LOAD);
+    this.#keysDueAt = familyDueAt(window);
   }
 
   /** Call as a message arrives. */
@@ -88,6 +97,11 @@ export class ReceiveCredit {
     account.messages++;
     account.bytes += bytes;
     account.isActive = true;
+    if (account.isKey) {
+      if (account.messages === 1) this.#owedKeys.add(account);
+      this.#owedForKeys.messages++;
+      this.#owedForKeys.bytes += bytes;
+    }
     return account;
   }
 
@@ -103,11 +117,9 @@ export class ReceiveCredit {
     sender: Sender,
     wantsReply: boolean,
   ): void {
+    if (!account.isWithheld && room?.holdsBack(sender)) this.#withhold(account, room, sender);
+    if (account.isKey) this.#payKeysIfDue();
     if (account.isWithheld) return;
-    if (room?.holdsBack(sender)) {
-      this.#withhold(account, room, sender);
-      return;
-    }
     const isDue = reaches(account, wantsReply ? account.terms.dueAfterAsk : account.terms.dueAfterSend);
     if (isDue) this.#pay([account]);
     // Even an account that is paid must be closed in time, or the accounts would pile up.
@@ -143,6 +155,7 @@ export class ReceiveCredit {
     if (++this.#unsettledAccounts > MAX_UNSETTLED_ACCOUNTS) this.#settle(() => false);
     const account = {
       endpoint,
+      isKey: familyPrefixOf(endpoint) !== "",
       messages: 0,
       bytes: 0,
       terms: this.#terms,
@@ -152,6 +165,14 @@ export class ReceiveCredit {
     };
     this.#accounts.set(endpoint, account);
     return account;
+  }
+
+  /** The sender's window for a family may be full although no one key's account is due. */
+  #payKeysIfDue(): void {
+    if (!reaches(this.#owedForKeys, this.#keysDueAt)) return;
+    const payable = [...this.#owedKeys].filter(({ isWithheld }) => !isWithheld);
+    this.#owedKeys.clear();
+    this.#pay(payable);
   }
 
   #withhold<Sender>(account: Account, room: Room<Sender>, sender: Sender): void {
@@ -214,6 +235,7 @@ export class ReceiveCredit {
     this.#timerMs = Infinity;
     const payable = [...this.#accounts.values()].filter((account) => !account.isWithheld);
     this.#unsettledAccounts = 0;
+    this.#owedKeys.clear();
     for (const account of payable) {
       if (keep(account)) this.#unsettledAccounts++;
       else if (account.loan) this.#recall(account);
@@ -227,6 +249,12 @@ export class ReceiveCredit {
   #pay(accounts: readonly Account[]): void {
     const owed = accounts.filter(({ messages }) => messages > 0);
     if (owed.length > 0) this.#wire.pay(owed);
-    for (const account of owed) account.messages = account.bytes = 0;
+    for (const account of owed) {
+      if (account.isKey) {
+        this.#owedForKeys.messages -= account.messages;
+        this.#owedForKeys.bytes -= account.bytes;
+      }
+      account.messages = account.bytes = 0;
+    }
   }
 }

@@ -1,5 +1,7 @@
+import { familyPrefixOf } from "../common/family-name.js";
 import { Queue } from "../common/queue.js";
 import { LARGEST_WINDOW, MAX_SENDS_IN_WINDOW } from "./capacity.js";
+import { FamilyWindow } from "./family-window.js";
 import { type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import type { LinkWindow } from "./link-window.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
@@ -11,6 +13,8 @@ const NO_REQUEST: LoanRequest = { need: NO_LOAD, wish: NO_LOAD };
 /** How to get more than our share from a peer that lends. */
 export interface Lender {
   readonly link: Pick<LinkWindow, "bytesPerRoundTrip"> | undefined;
+  /** Whether the peer pays in time for a sender that keeps to one window for each family. */
+  readonly knowsFamilies?: boolean;
   /** The request must stay behind the messages that were written to the endpoint. */
   borrow(endpoint: string, request: LoanRequest): void;
   /** The endpoint may try again. */
@@ -19,6 +23,7 @@ export interface Lender {
 
 class Account<Send> implements Load {
   readonly endpoint: string;
+  readonly family: FamilyWindow | undefined;
   messages = 0;
   bytes = 0;
   sends = 0;
@@ -30,7 +35,8 @@ class Account<Send> implements Load {
   /** The peer lent less than we wished for, so wishing again would only cost a round trip. */
   isCapped = false;
 
-  constructor(endpoint: string) {
+  constructor(endpoint: string, family: FamilyWindow | undefined) {
+    this.family = family;
     this.endpoint = endpoint;
   }
 }
@@ -43,6 +49,7 @@ export class SendCredit<Send> {
   readonly #holdProcess: (held: boolean) => void;
   readonly #lender: Lender | undefined;
   readonly #accounts = new Map<string, Account<Send>>();
+  readonly #families = new Map<string, FamilyWindow>();
   /** The endpoints with a loan or a request, and those that wait because there are too many. */
   readonly #borrowing = new Set<string>();
   readonly #waitingToBorrow = new Set<string>();
@@ -66,8 +73,10 @@ export class SendCredit<Send> {
   /** Whether a message is worth encoding. Without a lender, any room admits one of any size. */
   allows(endpoint: string): boolean {
     const account = this.#find(endpoint);
-    if (!account) return true;
-    if (this.#lender) return account.request === undefined;
+    if (!account) return this.#familyOf(endpoint)?.allows(endpoint, NO_LOAD, false) ?? true;
+    if (account.request) return false;
+    if (this.#lender)
+      return account.family?.allows(endpoint, account, exceeds(account.loan, NO_LOAD)) ?? true;
     return !reaches(account, this.#window) && account.sends < MAX_SENDS_IN_WINDOW;
   }
 
@@ -96,6 +105,7 @@ export class SendCredit<Send> {
     const account = this.#find(endpoint) ?? this.#open(endpoint);
     account.messages++;
     account.bytes += bytes;
+    account.family?.spend(bytes);
     if (send !== undefined) {
       account.unconfirmed ??= new Queue();
       account.sends++;
@@ -118,6 +128,7 @@ export class SendCredit<Send> {
       if (--this.#sends === 0) this.#holdProcess(false);
     }
     this.#closeIfUnused(account);
+    account.family?.paid(messages, bytes, this.#resume);
     return true;
   }
 
@@ -158,8 +169,17 @@ export class SendCredit<Send> {
     return this.#latest;
   }
 
+  #familyOf(endpoint: string): FamilyWindow | undefined {
+    const prefix = familyPrefixOf(endpoint);
+    if (!prefix || !this.#lender?.knowsFamilies) return undefined;
+    if (!this.#families.has(prefix)) this.#families.set(prefix, new FamilyWindow(this.#window));
+    return this.#families.get(prefix);
+  }
+
+  readonly #resume = (endpoint: string): void => this.#lender?.resume(endpoint);
+
   #open(endpoint: string): Account<Send> {
-    this.#latest = new Account(endpoint);
+    this.#latest = new Account(endpoint, this.#familyOf(endpoint));
     this.#accounts.set(endpoint, this.#latest);
     return this.#latest;
   }

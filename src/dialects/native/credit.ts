@@ -8,6 +8,7 @@ import { exceeds, type Load } from "../../flow/load.js";
 import { type CreditWire, type Payment, ReceiveCredit } from "../../flow/receive-credit.js";
 import { type Lender, SendCredit } from "../../flow/send-credit.js";
 import type { Connection } from "../connection.js";
+import type { Capability } from "./hello.js";
 import { Kind, protocolError, readName, writeName } from "./protocol.js";
 import type { SentMessage } from "./sent.js";
 
@@ -19,6 +20,7 @@ export interface CreditSetup {
   readonly theirWindow: Load;
   /** Lends to a peer that needs more than its window. A connection to a thread has no loans. */
   readonly budgets?: InboxBudgets | undefined;
+  readonly capabilities?: readonly Capability[];
 }
 
 /** With the longest name on top, a credit record still fits the smallest frame that an env may be set to. */
@@ -48,6 +50,7 @@ export class NativeCredit implements CreditWire, Lender {
   readonly outgoing: SendCredit<SentMessage>;
   readonly incoming: ReceiveCredit;
   readonly link: LinkWindow | undefined;
+  readonly knowsFamilies: boolean;
   /** The endpoint whose loan has just come. It writes out of turn, or a recall could take the loan unused. */
   justLent: string | undefined;
   readonly #connection: Connection;
@@ -58,6 +61,7 @@ export class NativeCredit implements CreditWire, Lender {
     this.outgoing = new SendCredit(theirWindow, keepAlive.toggle(), budgets && this);
     this.incoming = new ReceiveCredit(this, systemClock, ourWindow, budgets);
     this.link = link;
+    this.knowsFamilies = setup.capabilities?.includes("families") === true;
     this.#largestNeed = { messages: 1, bytes: setup.limits.maxMessageBytes };
     this.#connection = connection;
   }

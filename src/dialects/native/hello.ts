@@ -10,7 +10,7 @@ const PREFIX = "flintwire ";
 /** Every peer since release 0.2 has these capabilities, and uses one only if our hello names it. */
 const REQUIRED = ["fragments", "loans", "goodbye", "unix-sockets", "watches", "types"] as const;
 /** What our hello names. A capability that is not required is used only if both sides name it. */
-export const CAPABILITIES = [...REQUIRED, "many-streams", "routing"] as const;
+export const CAPABILITIES = [...REQUIRED, "many-streams", "routing", "families"] as const;
 export type Capability = (typeof CAPABILITIES)[number];
 
 /** What each side tells the other before they speak the native dialect. */
