@@ -8,9 +8,9 @@ import { exceeds, type Load } from "../../flow/load.js";
 import { type CreditWire, type Payment, ReceiveCredit } from "../../flow/receive-credit.js";
 import { type Lender, SendCredit } from "../../flow/send-credit.js";
 import type { Connection } from "../connection.js";
-import type { Capability } from "./hello.js";
 import { Kind, protocolError, readName, writeName } from "./protocol.js";
 import type { SentMessage } from "./sent.js";
+import type { ValuesSetup } from "./values.js";
 
 export interface CreditSetup {
   readonly keepAlive: KeepAlive;
@@ -20,7 +20,6 @@ export interface CreditSetup {
   readonly theirWindow: Load;
   /** Lends to a peer that needs more than its window. A connection to a thread has no loans. */
   readonly budgets?: InboxBudgets | undefined;
-  readonly capabilities?: readonly Capability[];
 }
 
 /** With the longest name on top, a credit record still fits the smallest frame that an env may be set to. */
@@ -56,12 +55,16 @@ export class NativeCredit implements CreditWire, Lender {
   readonly #connection: Connection;
   readonly #largestNeed: Load;
 
-  constructor(setup: CreditSetup, connection: Connection, link: LinkWindow | undefined) {
+  constructor(
+    setup: CreditSetup & Pick<ValuesSetup, "theirLimits">,
+    connection: Connection,
+    link: LinkWindow | undefined,
+  ) {
     const { ourWindow, theirWindow, budgets, keepAlive } = setup;
     this.outgoing = new SendCredit(theirWindow, keepAlive.toggle(), budgets && this);
     this.incoming = new ReceiveCredit(this, systemClock, ourWindow, budgets);
     this.link = link;
-    this.knowsFamilies = setup.capabilities?.includes("families") === true;
+    this.knowsFamilies = setup.theirLimits.capabilities?.includes("families") ?? true;
     this.#largestNeed = { messages: 1, bytes: setup.limits.maxMessageBytes };
     this.#connection = connection;
   }
