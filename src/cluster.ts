@@ -13,4 +13,11 @@ export type { KeyedRef } from "./cluster/keyed-ref.js";
 export { memoryStore } from "./cluster/memory-store.js";
 export type { ClusterStore, StoreChange, StoreEntry } from "./cluster/store.js";
 export type { ListOptions } from "./durable/ranges.js";
-export type { Durable, Storage, Stored, StoredLog, StoredMap, StoredValue } from "./durable/storage.js";
+export type {
+  Durable,
+  DurableStorage,
+  Stored,
+  StoredLog,
+  StoredMap,
+  StoredValue,
+} from "./durable/storage.js";

@@ -6,7 +6,7 @@ import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { AlarmClock } from "./alarm-clock.js";
 import { AlarmMessage, pauseAfter } from "./alarms.js";
 import type { DurableEndpoint } from "./endpoint.js";
-import type { Shard } from "./shard.js";
+import { type Shard, storeFailed } from "./shard.js";
 import type { Scope, StateStore } from "./store.js";
 
 export interface AlarmSetup {
@@ -89,8 +89,10 @@ export class AlarmService implements MessageSource {
       }
       if (waitMs > 0) await pause(waitMs, this.#hurry.signal);
       // Shards come in bursts, and one query does for all that have come by the end of this pause.
-      do await pause(SHORTEST_POLL_MS, closed);
-      while (this.#clock.isBusy && !closed.aborted);
+      await pause(SHORTEST_POLL_MS, closed);
+      // A host that is catching up reads on only as it gets through what it has.
+      for (let ms = 0; ms < POLL_MS && this.#clock.isBusy; ms += SHORTEST_POLL_MS)
+        await pause(SHORTEST_POLL_MS, closed);
       for (const [key, { until }] of this.#refused)
         if (until < Date.now() - NEAR_MS) this.#refused.delete(key);
     }
@@ -99,9 +101,10 @@ export class AlarmService implements MessageSource {
   read(message: InboxMessage): void {
     const sent = message as AlarmMessage;
     const { endpoints, totals } = this.#setup;
+    sent.wasRead = true;
+    this.#posted.delete(sent.key);
     const { alarms, state } = endpoints.get(sent.key) as DurableEndpoint;
     const alarm = alarms.next;
-    this.#posted.delete(sent.key);
     this.#refused.delete(sent.key);
     if (alarm && alarm.dueAt <= Date.now()) sent.ringing = alarms.ring(alarm);
     this.set(sent.key, alarms.next?.dueAt ?? Infinity);
@@ -120,18 +123,18 @@ export class AlarmService implements MessageSource {
   }
 
   finished(message: InboxMessage): void {
-    const { key, ringing, refusal, done } = message as AlarmMessage;
+    const { key, wasRead, ringing, refusal, done } = message as AlarmMessage;
     done?.();
-    if (!ringing) {
-      if (refusal && refusal.code !== "ABORTED") this.#notWoken(key, refusal);
-      return;
-    }
+    if (!wasRead) this.#notWoken(key, refusal as RpcError);
+    if (!ringing) return;
     const { state } = ringing;
-    if (!ringing.outcome)
+    if (ringing.stage === "due")
       state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
-    if (ringing.outcome !== "succeeded" || refusal) this.#setup.totals.failedAlarms++;
+    // The endpoint was abandoned with the handler still running, so only a new one can ring the alarm again.
+    if (ringing.stage === "running" && refusal) state.fail(storeFailed(refusal.message));
+    if (ringing.stage === "failed" || refusal) this.#setup.totals.failedAlarms++;
     // A try whose end was not committed leaves the alarm due.
-    if (state.failure && (refusal || !ringing.outcome)) this.set(key, Date.now() + pauseAfter(1));
+    if (state.failure && refusal) this.set(key, Date.now() + pauseAfter(1));
   }
 
   #ring(key: string, done: () => void): void {

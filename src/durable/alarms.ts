@@ -22,7 +22,8 @@ export class AlarmMessage extends InboxMessage {
   /** Tells the clock that the ring is over. */
   done: (() => void) | undefined = undefined;
   refusal: RpcError | undefined = undefined;
-  /** Set when the message is read. */
+  wasRead = false;
+  /** Set when the message is read, if an alarm is due then. */
   ringing: Ringing | undefined = undefined;
 }
 
@@ -83,13 +84,21 @@ export class KeyAlarms {
 export class Ringing implements Ending {
   readonly state: KeyState;
   readonly alarm: StoredAlarm;
-  outcome: "succeeded" | "failed" | undefined;
+  stage: "due" | "running" | "succeeded" | "failed" = "due";
   readonly #ringing: Set<StoredAlarm>;
 
   constructor(state: KeyState, alarm: StoredAlarm, ringing: Set<StoredAlarm>) {
     this.state = state;
     this.alarm = alarm;
     this.#ringing = ringing;
+  }
+
+  /** Throws if an interceptor passes the alarm on a second time, or after the try was given up. */
+  begin(): this {
+    if (this.stage !== "due")
+      throw new RpcError("ABORTED", `This try of alarm ${quote(this.alarm.name)} is over`);
+    this.stage = "running";
+    return this;
   }
 
   succeeded(): void {
@@ -102,9 +111,9 @@ export class Ringing implements Ending {
     this.#end("failed", { ...this.alarm, failures, error, dueAt: Date.now() + pauseAfter(failures) });
   }
 
-  #end(outcome: "succeeded" | "failed", next: StoredAlarm | undefined): void {
+  #end(stage: "succeeded" | "failed", next: StoredAlarm | undefined): void {
     const { state, alarm } = this;
-    this.outcome = outcome;
+    this.stage = stage;
     this.#ringing.delete(alarm);
     if (state.alarms?.get(alarm.name) === alarm) state.setAlarm(alarm.name, next);
   }

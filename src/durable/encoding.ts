@@ -71,7 +71,9 @@ class Writer {
     const type = this.#types.find((each) => each.is(value));
     if (type) return this.#as("valueType", this.write(type.encode(value), depth + 1), type.name);
     if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) return this.#binary(value);
-    if (types.isDate(value)) return this.#as("Date", JSON.stringify(value));
+    if (types.isDate(value)) {
+      return this.#as("Date", Number.isNaN(value.getTime()) ? "null" : `"${value.toISOString()}"`);
+    }
     if (types.isMap(value)) return this.#as("Map", this.#items(value, [...value], depth));
     if (types.isSet(value)) return this.#as("Set", this.#items(value, [...value], depth));
     if (isError(value)) {

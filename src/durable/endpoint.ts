@@ -15,7 +15,7 @@ import { Idempotency } from "./idempotency.js";
 import { type Database, type KeyEvents, KeyState } from "./key-state.js";
 import { KeyStorage } from "./key-storage.js";
 import { type Shard, storeFailed } from "./shard.js";
-import type { Storage } from "./storage.js";
+import type { DurableStorage } from "./storage.js";
 import { type Ending, Writer } from "./writer.js";
 import type { Writes } from "./writes.js";
 
@@ -30,6 +30,8 @@ export interface EndpointHost extends Database {
   /** The endpoint has ended, and has no commit under way. */
   ended(endpoint: DurableEndpoint): void;
 }
+
+const { isAsyncFunction } = process.getBuiltinModule("node:util/types");
 
 type Kind = "factory" | "hook" | "handler";
 
@@ -50,6 +52,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   #before: Promise<void> | undefined;
   /** Resolves when the detached work that has an ending is over. */
   #endings: Promise<void> | undefined;
+  #busy: Promise<void> | undefined;
   #user: UserEndpoint | undefined;
   #idempotency: Idempotency | undefined;
   #phase: "starting" | "serving" | "stopping" = "starting";
@@ -68,7 +71,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   }
 
   /** Loads the key once `before` has settled, and runs the factory. */
-  async open(create: (storage: Storage) => unknown, before: Promise<void> | undefined): Promise<void> {
+  async open(create: (storage: DurableStorage) => unknown, before: Promise<void> | undefined): Promise<void> {
     const { state } = this;
     try {
       this.#before = before;
@@ -86,7 +89,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
 
   /** Has the endpoint made again from storage, once its running handler has finished. */
   reload(): void {
-    if (this.#phase !== "stopping") this.#handle.discard();
+    if (this.#phase !== "stopping" && !this.state.failure) this.#handle.discard();
   }
 
   /** Resolves when neither this endpoint nor an earlier one of its key has a commit under way. */
@@ -102,24 +105,24 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   }
 
   runHook(hook: Hook, context: HookContext): unknown {
+    if (this.#busy) return this.#busy.then(() => this.runHook(hook, context));
     if (hook.name === "onStart") return this.#start(hook, context);
     if (hook.name === "onStop") return this.#stop(hook, context);
-    return this.#hook(hook, context);
+    return this.#alone(this.#hook(hook, context));
   }
 
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
     const { committer } = this.#host;
-    if (committer.isFull && !this.state.failure) {
-      return committer.whenRoom().then(() => this.handle(kind, content, context, message));
-    }
     if (this.state.failure) throw this.state.failure;
+    const wait = this.#busy ?? (committer.isFull ? committer.whenRoom() : undefined);
+    if (wait) return wait.then(() => this.handle(kind, content, context, message));
     message.gate = this.state.gate;
     const run = (ending?: Ending): unknown =>
       this.#turn("handler", () => this.#user?.handle(kind, content, context), ending, context);
-    if (message instanceof AlarmMessage) return run(message.ringing);
-    if (message.idempotencyKey === undefined) return run();
+    if (message instanceof AlarmMessage) return this.#alone(run(message.ringing?.begin()));
+    if (message.idempotencyKey === undefined) return this.#alone(run());
     this.#idempotency ??= new Idempotency(this.state);
-    return this.#idempotency.once(message, content, run);
+    return this.#alone(this.#idempotency.once(message, content, run));
   }
 
   committed(writes: Writes): void {
@@ -134,6 +137,16 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     if (this.#phase === "serving") this.#handle.discard();
   }
 
+  /** Keeps turns apart even if an interceptor frees the inbox early, as one that gives up on a slow handler does. */
+  #alone(outcome: unknown): unknown {
+    if (!isThenable(outcome)) return outcome;
+    const free = (): void => {
+      this.#busy = undefined;
+    };
+    this.#busy = Promise.resolve(outcome).then(free, free);
+    return outcome;
+  }
+
   #adopt(definition: unknown): void {
     const { name } = this.#handle;
     const { mayBeAsync } = this.#host;
@@ -143,9 +156,9 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
       throw new RpcError("INVALID_OPTION", `${text}. Return detached(promise), or use the pipelined option`);
     }
     const { receive, receiveAndReply, onStart, onStop, onError } = definition as Record<string, unknown>;
-    mayBeAsync.hook ||= [onStart, onStop, onError].some(isAsync);
+    mayBeAsync.hook ||= [onStart, onStop, onError].some(isAsyncFunction);
     mayBeAsync.handler ||= [receive, receiveAndReply].some(
-      (handlers) => isAsync(handlers) || Object.values(handlers ?? {}).some(isAsync),
+      (handlers) => isAsyncFunction(handlers) || Object.values(handlers ?? {}).some(isAsyncFunction),
     );
     this.alarms.handledBy(receive);
     this.#user = user;
@@ -157,6 +170,8 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
       const outcome = await this.#hook(hook, context);
       if (this.state.failure) throw this.state.failure;
       this.#phase = "serving";
+      // The last endpoint may have deleted this alarm in a handler that was then undone.
+      this.#host.alarmSet(this.state.key, this.alarms.next?.dueAt ?? Infinity);
       return outcome;
     } catch (thrown) {
       void this.close();
@@ -289,8 +304,4 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     const { payloads } = this.#host;
     return ifPossible(() => payloads.restore(payloads.snapshot(reply, undefined))) ?? reply;
   }
-}
-
-export function isAsync(code: unknown): boolean {
-  return process.getBuiltinModule("node:util/types").isAsyncFunction(code);
 }

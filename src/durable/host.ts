@@ -11,7 +11,7 @@ import type { DurableStats } from "../env/stats.js";
 import { AlarmService } from "./alarm-service.js";
 import { Committer } from "./committer.js";
 import { Encoding } from "./encoding.js";
-import { DurableEndpoint, type EndpointHost, isAsync } from "./endpoint.js";
+import { DurableEndpoint, type EndpointHost } from "./endpoint.js";
 import { Reader } from "./reader.js";
 import { type Shard, storeFailed } from "./shard.js";
 import type { Durable } from "./storage.js";
@@ -83,7 +83,7 @@ export class DurableHost implements EndpointHost {
     setMaxListeners(0, shared.closed);
     this.#setup = { ...setup, warn };
     this.#store = store;
-    this.mayBeAsync.factory = isAsync(setup.create);
+    this.mayBeAsync.factory = process.getBuiltinModule("node:util/types").isAsyncFunction(setup.create);
     this.pipelined = setup.pipelined;
     this.payloads = parts.payloads;
     this.encoding = new Encoding(parts.payloads.classes);

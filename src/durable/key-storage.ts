@@ -6,7 +6,7 @@ import type { Feeds } from "./feed.js";
 import { entryKeyRule, MAX_ALARMS, sizeOf, storageNameRule } from "./limits.js";
 import { KeyLog } from "./log.js";
 import { KeyMap } from "./map.js";
-import type { Storage, StoredLog, StoredMap, StoredValue } from "./storage.js";
+import type { DurableStorage, StoredLog, StoredMap, StoredValue } from "./storage.js";
 import { KeyValue } from "./value.js";
 import type { Writer } from "./writer.js";
 
@@ -17,7 +17,7 @@ const timeRule = rules.rule(
     !Number.isNaN(new Date(when).getTime()),
 );
 
-export class KeyStorage implements Storage {
+export class KeyStorage implements DurableStorage {
   readonly #writer: Writer;
   readonly #feeds: Feeds;
   readonly #alarms: KeyAlarms;

@@ -80,7 +80,7 @@ export interface StoredLog<T> {
  * One key's state. Only the factory, a handler or a hook may write. Its writes are committed together when it has
  * finished, and before its reply leaves.
  */
-export interface Storage {
+export interface DurableStorage {
   value<T = unknown>(name: string): StoredValue<T>;
   map<T = unknown>(name: string): StoredMap<T>;
   /** `keep` is how many of the latest entries stay. Default: all. */
@@ -100,7 +100,7 @@ export interface Storage {
 
 /** What the factory of a durable endpoint is given beside its key. */
 export interface Durable {
-  readonly storage: Storage;
+  readonly storage: DurableStorage;
   /** Higher for each later owner of the key. It lets another system refuse a stale owner, as the store does. */
   readonly epoch: bigint;
   /** Fires when this process no longer owns the key: after `onStop` in a handoff, and before it in a loss. */

@@ -1,6 +1,7 @@
 import { describe } from "vitest";
 import { alarmTests } from "./suite/alarms.js";
 import { commitTests } from "./suite/commits.js";
+import { idempotencyTests } from "./suite/idempotency.js";
 import { logTests } from "./suite/logs.js";
 import { storageTests } from "./suite/storage.js";
 
@@ -8,6 +9,7 @@ import { storageTests } from "./suite/storage.js";
 export function durableSuite(makeStore) {
   describe("storage", () => storageTests(makeStore));
   describe("commits", () => commitTests(makeStore));
+  describe("idempotency keys", () => idempotencyTests(makeStore));
   describe("alarms", () => alarmTests(makeStore));
   describe("logs", () => logTests(makeStore));
 }

@@ -72,6 +72,26 @@ export function commitTests(makeStore) {
     pushed.end();
   });
 
+  test("handlers stay apart, each whole or not at all, when an interceptor gives up on a slow one", async () => {
+    const [gaveUp, entered] = [deferred(), deferred()];
+    const incoming = ({ message }, next) => {
+      const reply = next();
+      if (message.index === 0) return Promise.race([reply, gaveUp.promise]);
+      entered.resolve();
+      return reply;
+    };
+    const { run, valuesOf } = await scripted(await makeStore(), { env: { interceptors: [{ incoming }] } });
+    await run(async (storage) => {
+      storage.value("half").set(1);
+      gaveUp.resolve();
+      await entered.promise;
+      throw new Error("too late");
+    });
+    expect(await failureOf(run(increment))).toMatchObject({ code: "STORE_FAILED" });
+    expect(await run(increment)).toBe(1);
+    expect(await valuesOf("k")).toEqual({ count: 1 });
+  });
+
   test("the loads and the writes of different keys share transactions", async () => {
     const { run, first } = await scripted(await makeStore());
     await eventually(() => expect(first.stats().shards).toBe(4));

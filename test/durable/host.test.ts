@@ -1,0 +1,141 @@
+import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
+import { memoryStore } from "flintwire/cluster";
+import { observeStats } from "flintwire/otel";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { faulty, testCluster } from "../cluster/support.js";
+import { failureOf } from "../support/envs.js";
+import { eventually, scripted } from "./support.js";
+
+const HOUR_MS = 3_600_000;
+
+test("a store that holds no state refuses durable endpoints with the reason, and bad options are named", async () => {
+  const all = testCluster();
+  const create = () => ({});
+  const without = await all.join({ store: faulty(all.store), env: { port: 0 } });
+  expect(await failureOf(without.cluster.setupDurableEndpoint("it", create))).toMatchObject({
+    code: "INVALID_OPTION",
+    message: expect.stringMatching(/etcd .* in memory .* postgresStore, sqliteStore/),
+  });
+  const { cluster } = await all.host(create);
+  await expect(cluster.setupDurableEndpoint("a", create, { pipelined: 1 })).rejects.toThrow(
+    "option pipelined",
+  );
+  await expect(cluster.setupDurableEndpoint("a", {})).rejects.toThrow("factory");
+  await expect(cluster.setupDurableEndpoint("it", create)).rejects.toMatchObject({ code: "ENDPOINT_EXISTS" });
+});
+
+test("commits and alarms become metrics", async () => {
+  const reader = new (class extends MetricReader {})();
+  const { run, message, first } = await scripted(memoryStore());
+  observeStats(first.env, { meterProvider: new MeterProvider({ readers: [reader] }) });
+  await run((storage) => storage.setAlarm("a", Date.now() - 2000, message(Date.now)));
+  await eventually(() => expect(first.stats().durable.commits).toBe(2));
+
+  const { metrics } = (await reader.collect()).resourceMetrics.scopeMetrics[0];
+  const points = Object.fromEntries(metrics.map((each) => [each.descriptor.name, each.dataPoints[0]]));
+  const { commitMs, alarmLateMs } = first.stats().durable;
+  expect(alarmLateMs).toBeGreaterThanOrEqual(2000);
+  expect(points).toMatchObject({
+    "flintwire.durable.commits": { value: 2, attributes: { "flintwire.keyed": "it" } },
+    "flintwire.durable.commit.keys": { value: 2 },
+    "flintwire.durable.commit.time": { value: commitMs / 1000 },
+    "flintwire.durable.commit.failures": { value: 0 },
+    "flintwire.durable.alarms": { value: 1 },
+    "flintwire.durable.alarm.failures": { value: 0 },
+    "flintwire.durable.alarm.lateness": { value: alarmLateMs / 1000 },
+  });
+});
+
+test("an alarm whose handler never ends rings again once its endpoint has been abandoned", async () => {
+  const { run, message, valuesOf } = await scripted(memoryStore(), { hookTimeoutMs: 200 });
+  let tries = 0;
+  const ring = (storage, { stop }) => {
+    storage.value("try").set(++tries);
+    if (tries === 1) return new Promise(stop);
+  };
+  await run((storage) => storage.setAlarm("a", 0, message(ring)));
+  await eventually(async () => expect(await valuesOf("k")).toEqual({ try: 2 }));
+});
+
+test("a host that has left asks its store for nothing more", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const { run, message, first } = await scripted(memoryStore());
+  await run((storage) => storage.setAlarm("a", Date.now() + 5000, message(Date.now)));
+  await first.cluster.leave();
+  first.way.calls.length = 0;
+  await vi.advanceTimersByTimeAsync(120_000);
+  expect(first.way.calls).toEqual([]);
+});
+
+describe("under fake timers", () => {
+  async function setup(options) {
+    vi.useFakeTimers();
+    onTestFinished(() => vi.useRealTimers());
+    return scripted(memoryStore(), options);
+  }
+
+  test("an alarm rings on time on the next host, long after its own has crashed", async () => {
+    const { run, message, first, host, network } = await setup();
+    const at = Date.now() + HOUR_MS;
+    await run((storage) =>
+      storage.setAlarm(
+        "a",
+        at,
+        message((woken) => woken.value("rangAt").set(Date.now())),
+      ),
+    );
+    await network.kill(first.env);
+    await host();
+    await vi.advanceTimersByTimeAsync(HOUR_MS + 1000);
+    const rangAt = await run((storage) => storage.value("rangAt").get());
+    expect(rangAt - at).toBeGreaterThanOrEqual(0);
+    expect(rangAt - at).toBeLessThanOrEqual(1000);
+  });
+
+  test("the pause between an alarm's tries doubles, up to ten minutes", async () => {
+    const { run, message, first, store, scope } = await setup();
+    await run((storage) =>
+      storage.setAlarm(
+        "a",
+        0,
+        message(() => Promise.reject(new Error("no"))),
+      ),
+    );
+    const pauses = [];
+    first.way.around.commit = (real, [{ changes }]) => {
+      pauses.push(Math.ceil((changes.alarms[0].dueAt - Date.now()) / 1000));
+      return real();
+    };
+    await vi.advanceTimersByTimeAsync(HOUR_MS / 2);
+    expect(pauses.slice(0, 3)).toEqual([1, 2, 4]);
+    expect(Math.max(...pauses)).toBeGreaterThan(590);
+    expect(Math.max(...pauses)).toBeLessThanOrEqual(600);
+    const failing = await store.state.listAlarms(scope, { failing: true, limit: 9 });
+    expect(failing).toMatchObject([{ key: "k", name: "a", error: "no", failures: pauses.length }]);
+  });
+
+  test("stored replies are deleted once they have expired", async () => {
+    const { it, message, store, scope } = await setup({ leaseMs: HOUR_MS });
+    const kept = async () => (await store.state.getReplies(scope, [{ key: "k", idempotencyKey: "id" }]))[0];
+    await it.forKey("k").ask(message(Date.now), { idempotencyKey: "id" });
+    vi.setSystemTime(Date.now() + 23 * HOUR_MS);
+    await vi.advanceTimersByTimeAsync(61_000);
+    expect(await kept()).toBeDefined();
+    vi.setSystemTime(Date.now() + HOUR_MS);
+    await vi.advanceTimersByTimeAsync(61_000);
+    expect(await kept()).toBeUndefined();
+  });
+
+  test("a read that keeps failing ends in STORE_FAILED", async () => {
+    const { run, first } = await setup();
+    await run((storage) => storage.map("m").set("a", 1));
+    first.way.around.getEntries = () => Promise.reject(new Error("permission denied"));
+    const failure = failureOf(run((storage) => storage.map("m").get("a")));
+    await vi.advanceTimersByTimeAsync(30_000);
+    expect(await failure).toMatchObject({
+      code: "STORE_FAILED",
+      message: expect.stringContaining("permission"),
+    });
+  });
+});
