@@ -42,11 +42,15 @@ function checkInstall(label, source) {
     match(run(folder, process.execPath, `isolated.${extension}`), /^42 on a thread\n.*native/s);
     match(run(folder, process.execPath, `keyed.${extension}`), /^user-42\n$/);
   }
+  match(
+    run(folder, process.execPath, "stores.cjs", resolve("node_modules/libsql")),
+    /^1\n2\n(.*npm install pg\n){2}$/,
+  );
   const declarations = ["--declaration", "--emitDeclarationOnly", "--strict", "--module", "nodenext"];
   const nodeTypes = ["--types", "node", "--typeRoots", resolve("node_modules/@types")];
   run(folder, resolve("node_modules/.bin/tsc"), ...declarations, ...nodeTypes, "library.mts");
   console.log(
-    `From ${label}: the README's example, an isolated endpoint, a keyed one and the command run, in ESM and CommonJS`,
+    `From ${label}: the README's example, an isolated endpoint, a keyed one, a durable one and the command run, in ESM and CommonJS`,
   );
 }
 

@@ -54,7 +54,7 @@ export function createStore(schema: string): string {
     `ALTER TABLE ${dialect.table("keys")} SET (fillfactor = 70)`,
     ...readFunctions(dialect),
     ...leaseProcedures(dialect),
-    ...recordRoutines(dialect),
+    ...recordProcedures(dialect),
     ...stateProcedures(dialect),
     ...tables.slice(-1),
   ];
@@ -72,6 +72,7 @@ function dialectOf(schema: string): Dialect {
       `${rows}, LATERAL (SELECT ctid, * FROM ${table} t WHERE ${condition} OFFSET 0) t`,
     deleteFound: (table, lookUp) =>
       `DELETE FROM ${table} WHERE ctid = ANY (ARRAY(SELECT t.ctid FROM ${lookUp}))`,
+    anyLength: "USING hash ",
     onlyForTimes: (column) => `WHERE ${column} IS NOT NULL`,
   };
 }
@@ -141,7 +142,7 @@ function leaseProcedures({ table, now }: Dialect): string[] {
   ];
 }
 
-function recordRoutines({ table, now }: Dialect): string[] {
+function recordProcedures({ table, now }: Dialect): string[] {
   const [records, changes, leases] = [table("records"), table("changes"), table("leases")];
   const noteChange = (key: string, value: string): string =>
     `head := head + 1; INSERT INTO ${changes} VALUES (head, ${key}, ${value});`;
@@ -208,6 +209,7 @@ function stateProcedures(dialect: Dialect): string[] {
     note: "text",
     logs: "text",
   });
+  const listed = `listed AS MATERIALIZED (SELECT *, revision = ANY (held) AS is_held FROM ${written})`;
   const asExpected = lookUp("listed r", keys, `${matching()} AND t.version = r.expected`);
   // The version is compared again, since another commit may change the row after it was found.
   const isFound = "stored.ctid = t.ctid AND stored.version = r.expected";
@@ -227,26 +229,30 @@ function stateProcedures(dialect: Dialect): string[] {
       variables: "grants bigint[] := $3; held bigint[]; skipped text[];",
       body: `held := ARRAY(
     SELECT revision FROM ${table("records")} WHERE revision = ANY (grants) ORDER BY revision FOR KEY SHARE);
-  WITH listed AS MATERIALIZED (SELECT *, revision = ANY (held) AS is_held FROM ${written}),
+  WITH ${listed},
   updated AS (
     UPDATE ${keys} stored SET version = r.version, value = r.value, note = r.note, logs = r.logs
     FROM ${asExpected}
-    WHERE r.is_held AND r.expected <> ${NO_ROW} AND r.version <> ${NO_ROW} AND ${isFound} RETURNING r.key),
-  inserted AS (
-    INSERT INTO ${keys} (cluster, endpoint, key, version, value, note, logs)
-    SELECT $1, $2, key, version, value, note, logs FROM listed r
-    WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version <> ${NO_ROW}
-    ON CONFLICT DO NOTHING RETURNING key),
-  deleted AS (
-    DELETE FROM ${keys} stored USING ${asExpected}
-    WHERE r.is_held AND r.version = ${NO_ROW} AND ${isFound} RETURNING r.key),
-  absent AS (
-    SELECT key FROM listed r WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version = ${NO_ROW}
-    AND NOT EXISTS (SELECT FROM ${keys} t WHERE ${matching()} OFFSET 0))
-  SELECT ARRAY(
-    SELECT key FROM listed
-    EXCEPT (TABLE updated UNION ALL TABLE inserted UNION ALL TABLE deleted UNION ALL TABLE absent)
-  ) INTO skipped;
+    WHERE r.is_held AND r.expected <> ${NO_ROW} AND r.version <> ${NO_ROW} AND ${isFound} RETURNING r.key)
+  SELECT ARRAY(SELECT key FROM listed EXCEPT TABLE updated) INTO skipped;
+  -- The usual commit only updates rows, and is spared this statement.
+  IF skipped <> '{}' THEN
+    WITH ${listed},
+    inserted AS (
+      INSERT INTO ${keys} (cluster, endpoint, key, version, value, note, logs)
+      SELECT $1, $2, key, version, value, note, logs FROM listed r
+      WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version <> ${NO_ROW}
+      ON CONFLICT DO NOTHING RETURNING key),
+    deleted AS (
+      DELETE FROM ${keys} stored USING ${asExpected}
+      WHERE r.is_held AND r.version = ${NO_ROW} AND ${isFound} RETURNING r.key),
+    absent AS (
+      SELECT key FROM listed r WHERE r.is_held AND r.expected = ${NO_ROW} AND r.version = ${NO_ROW}
+      AND NOT EXISTS (SELECT FROM ${keys} t WHERE ${matching()} OFFSET 0))
+    SELECT ARRAY(
+      SELECT unnest(skipped) EXCEPT (TABLE inserted UNION ALL TABLE deleted UNION ALL TABLE absent)
+    ) INTO skipped;
+  END IF;
   ${changes.join("\n  ")}
   result := json_build_object('skipped', skipped, 'held', CASE WHEN skipped <> '{}' THEN held END);`,
     }),

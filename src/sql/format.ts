@@ -23,12 +23,19 @@ export interface Dialect {
   lookUp(rows: string, table: string, condition: string): string;
   /** Deletes the rows `t` that a `lookUp` finds. */
   deleteFound(table: string, lookUp: string): string;
+  /** The kind of index that holds texts of any length. */
+  readonly anyLength: string;
   /** What follows an index of times, so that the planner does not use it for a lookup by key. */
   onlyForTimes(column: string): string;
 }
 
 /** The statements that make an empty store. The last one marks it as whole. */
-export function createTables({ table, onlyForTimes, types: { text, json, bigint } }: Dialect): string[] {
+export function createTables({
+  table,
+  anyLength,
+  onlyForTimes,
+  types: { text, json, bigint },
+}: Dialect): string[] {
   const create = (name: string, ...columns: string[]): string =>
     `CREATE TABLE ${table(name)} (\n  ${columns.join(",\n  ")}\n)`;
   const createState = (name: string, primaryKey: string[], ...columns: string[]): string =>
@@ -46,13 +53,9 @@ export function createTables({ table, onlyForTimes, types: { text, json, bigint 
   return [
     create("store", ...required(bigint, "format", "revision")),
     create("leases", `id ${text} PRIMARY KEY`, ...required(bigint, "ttl_ms", "expires_at")),
-    create(
-      "records",
-      `key ${text} PRIMARY KEY`,
-      `value ${text} NOT NULL`,
-      `revision ${bigint} NOT NULL UNIQUE`,
-      `lease ${text}`,
-    ),
+    create("records", ...required(text, "key", "value"), `revision ${bigint} PRIMARY KEY`, `lease ${text}`),
+    // Records are written one at a time, so their keys stay unique without a constraint.
+    `CREATE INDEX flintwire_records_by_key ON ${table("records")} ${anyLength}(key)`,
     `CREATE INDEX flintwire_records_by_lease ON ${table("records")} (lease)`,
     create("changes", `revision ${bigint} PRIMARY KEY`, `key ${text} NOT NULL`, `value ${text}`),
     createState("keys", [], `version ${bigint} NOT NULL`, ...value, `logs ${text}`),

@@ -36,6 +36,7 @@ const DIALECT: Dialect = {
   // SQLite keeps the order of a CROSS JOIN.
   lookUp: (rows, table, condition) => `${rows} CROSS JOIN ${table} t ON ${condition}`,
   deleteFound: (table, lookUp) => `DELETE FROM ${table} WHERE rowid IN (SELECT t.rowid FROM ${lookUp})`,
+  anyLength: "",
   onlyForTimes: () => "",
 };
 const READS = readsOf(DIALECT);

@@ -42,6 +42,13 @@ export function storeSuite(getStore, shortestLeaseMs) {
     expect((await watching(store, prefix)).listing).toEqual([second]);
   });
 
+  test("a key may be long, as that of a group with a long name is", async () => {
+    const { store, prefix } = fresh();
+    const entry = await store.create(prefix + Array.from({ length: 300 }, () => randomUUID()).join(), "v");
+    expect(await store.create(entry.key, "again")).toEqual(entry);
+    expect((await watching(store, prefix)).listing).toEqual([entry]);
+  });
+
   test("a watch lists its prefix alone, and then gives each change in order", async () => {
     const { store, prefix } = fresh();
     const before = await store.create(`${prefix}é/😀`, "ü\n");

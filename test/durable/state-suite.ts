@@ -242,13 +242,13 @@ export function stateSuite(getStore) {
       positions.map((position) => ({ log, position, value: encoded(position) }));
     const read = async (log, after, limit) =>
       (await state.readLog(scope, "k", log, after, limit)).map(({ position }) => position);
-    await commit(write("k", 0, 1, { appends: [...entries("l", 8, 9, 10, 11), ...entries("other", 8)] }));
-    expect(await read("l", 8, 2)).toEqual([9, 10]);
     await commit(
-      write("k", 1, 2, { appends: entries("l", 2 ** 40), trims: [{ log: "l", from: 8, to: 10 }] }),
+      write("k", 0, 1, { appends: [...entries("l", 8, 9, 10, 11), ...entries("other", 2 ** 40)] }),
     );
-    expect(await read("l", 0, 100)).toEqual([10, 11, 2 ** 40]);
-    expect(await read("other", 0, 100)).toEqual([8]);
+    expect(await read("l", 8, 2)).toEqual([9, 10]);
+    await commit(write("k", 1, 2, { appends: entries("l", 12), trims: [{ log: "l", from: 8, to: 10 }] }));
+    expect(await read("l", 0, 100)).toEqual([10, 11, 12]);
+    expect(await read("other", 2 ** 40 - 1, 100)).toEqual([2 ** 40]);
   });
 
   test("alarms are replaced and deleted by name, and listed by time, shard and failure", async () => {

@@ -2,6 +2,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { watching } from "../cluster/store-suite.js";
 import { eventually, labelled, testCluster } from "../cluster/support.js";
 import { owning } from "../durable/state-suite.js";
+import { scripted } from "../durable/support.js";
 import { failureOf, proxyTo, recorder } from "../support/envs.js";
 import { startPostgres } from "./support/postgres.js";
 import { tempSchema } from "./support/stores.js";
@@ -83,4 +84,25 @@ test("a database that goes back in time breaks its watches, fences lost grants a
   await expect(watch.next()).rejects.toThrow(/gone back in time/);
   expect(await commit(write("k", 0, 1, undefined, { grant: lost }))).toEqual(["fenced"]);
   expect((await watching(store, again.key)).listing).toMatchObject([{ revision: again.revision }]);
+});
+
+test("after a failover that lost commits, an owner reports it and answers from what is stored", async () => {
+  const primary = await own(startPostgres());
+  const place = await behindAddress(primary);
+  const { run, first } = await scripted(place.store(), { leaseMs: 120_000 });
+  const count = (storage) => storage.value("count").get() ?? 0;
+  const increment = (storage) => {
+    storage.value("count").set(count(storage) + 1);
+    return count(storage);
+  };
+  await run(increment);
+  const standby = await own(primary.startStandby({ synchronous: false }));
+  await standby.promote();
+  expect(await run(increment)).toBe(2);
+
+  await primary.crash();
+  place.pointAt(standby);
+  await eventually(async () => expect(await run(count)).toBe(1));
+  expect(first.logged).toContainEqual(expect.stringContaining("gone back in time"));
+  expect(await run(increment)).toBe(2);
 });

@@ -1,3 +1,4 @@
+import { createRequire } from "node:module";
 import { inspect } from "node:util";
 import { postgresStore } from "flintwire/postgres";
 import pg from "pg";
@@ -35,6 +36,11 @@ describe.each(Object.entries(urls))("%s", (_name, url) => {
     expect(error.code).toBe("AUTH_FAILED");
     expect(inspect(error, { depth: 9, showHidden: true })).not.toContain("wr0ng");
   });
+});
+
+test("the CommonJS build finds pg too", async () => {
+  const commonJs = createRequire(import.meta.url)("../../dist/postgres.cjs");
+  expect((await commonJs.postgresStore(tempSchema().options).create("/k", "v")).value).toBe("v");
 });
 
 test("the store leaves no setting, statement, lock or channel in a session", async () => {

@@ -27,9 +27,9 @@ class Postgres {
   #program;
   #folder;
 
-  constructor(folder, bin, port, settings) {
+  constructor(folder, port, settings) {
     this.#folder = folder;
-    Object.assign(this, { bin, port, settings, url: urlAt(port), data: join(folder.path, "data") });
+    Object.assign(this, { port, settings, url: urlAt(port), data: join(folder.path, "data") });
   }
 
   query(text, values) {
@@ -40,7 +40,7 @@ class Postgres {
   async start() {
     const settings = { port: this.port, listen_addresses: "127.0.0.1", unix_socket_directories: "" };
     const flags = Object.entries({ ...settings, ...this.settings }).map(([name, to]) => `--${name}=${to}`);
-    this.#program = new Program(join(this.bin, "postgres"), ["-D", this.data, ...flags], "SIGQUIT");
+    this.#program = new Program(postgresProgram("postgres"), ["-D", this.data, ...flags], "SIGQUIT");
     await this.#program.printed(/ready to accept (read-only )?connections/);
   }
 
@@ -77,7 +77,7 @@ class Postgres {
     const name = `standby_${standby.port}`;
     const source = `--dbname=${this.url}?application_name=${name}`;
     const flags = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"];
-    await runProgram(join(standby.bin, "pg_basebackup"), [source, "-D", standby.data, ...flags]);
+    await runProgram(postgresProgram("pg_basebackup"), [source, "-D", standby.data, ...flags]);
     appendFileSync(join(standby.data, "postgresql.auto.conf"), "synchronous_standby_names = ''\n");
     await standby.start();
     if (synchronous) await this.set("synchronous_standby_names", name);
@@ -126,11 +126,13 @@ class Postgres {
   }
 }
 
+/** The path of one of Postgres's programs, such as psql. */
+export const postgresProgram = (name) =>
+  join(dirname(serverProgram("conda-forge", "postgresql", "18", "postgres")), name);
+
 async function newServer(settings) {
-  const folder = serverFolder("postgres");
-  const program = serverProgram("conda-forge", "postgresql", "18", "postgres");
   const [port] = await freePorts(1);
-  return new Postgres(folder, dirname(program), port, settings);
+  return new Postgres(serverFolder("postgres"), port, settings);
 }
 
 /**
@@ -143,7 +145,7 @@ export async function startPostgres(settings = {}) {
   writeFileSync(passwordFile, PASSWORD, { mode: 0o644 });
   const login = ["--username=postgres", "--auth=scram-sha-256", `--pwfile=${passwordFile}`];
   const text = ["--encoding=UTF8", "--locale-provider=icu", "--icu-locale=en-US"];
-  await runProgram(join(server.bin, "initdb"), ["-D", server.data, "--no-sync", ...login, ...text]);
+  await runProgram(postgresProgram("initdb"), ["-D", server.data, "--no-sync", ...login, ...text]);
   await server.start();
   return server;
 }
