@@ -6,6 +6,7 @@ import type { AuthOptions } from "../security/index.js";
 import type { Environment } from "../spark/settings-references.js";
 import { CommandError, EXIT } from "./exit.js";
 import { warn } from "./output.js";
+import { addSettings, settingsInForce } from "./settings-in-force.js";
 
 export type Conf = Record<string, string>;
 export type { Environment };
@@ -36,11 +37,15 @@ export async function loadConf(flags: CommonFlags, environment: Environment = pr
   const conf: Conf = {};
   for (const path of propertiesFiles(flags, environment)) {
     const { readProperties } = await import("./properties.js");
-    addSparkSettings(conf, Object.entries(readProperties(path)));
+    addSettings(conf, onlySparks(Object.entries(readProperties(path))), {
+      source: quote(path),
+      isFile: true,
+    });
   }
-  addSparkSettings(conf, splitSettings("--conf", flags.conf));
-  Object.assign(conf, authSettings(flags));
-  return { ...conf, ...secretSettings(flags, conf, environment) };
+  addSettings(conf, onlySparks(splitSettings("--conf", flags.conf)), { source: "--conf" });
+  addSettings(conf, authSettings(flags), { source: "--auth-mode", isFlag: true });
+  addSecret(conf, flags, environment);
+  return conf;
 }
 
 /** `conf` with the settings that are for this client alone, and so never reach a driver. */
@@ -53,16 +58,25 @@ export function clientConf(flags: CommonFlags, conf: Conf): Conf {
       const why = key === "spark.master" ? "Use --master" : "It is not a spark.* setting";
       throw new CommandError(EXIT.usage, `--client-conf cannot set ${quote(key)}. ${why}`);
     }
-    own[key] = value;
+    addSettings(own, { [key]: value }, { source: "--client-conf" });
+    if (value === "") settingsInForce.delete(key);
   }
   // An empty path would unset the trust store, and so trust every public authority.
   if (flags.tlsCa === "") throw new CommandError(EXIT.usage, "--tls-ca is empty. Give it a file's path");
+  const origin = {
+    source: flags.tlsCa === undefined ? "--tls-any-name" : `--tls-ca ${quote(flags.tlsCa)}`,
+    isFlag: true,
+  };
   // Whoever gives a TLS flag expects TLS. Only settings can say that it is for the web ports alone.
   const isTlsDecided = Object.keys({ ...conf, ...own }).some((key) => TLS_SWITCH.test(key));
-  if ((flags.tlsCa !== undefined || flags.tlsAnyName) && !isTlsDecided) own["spark.ssl.rpc.enabled"] = "true";
+  if ((flags.tlsCa !== undefined || flags.tlsAnyName) && !isTlsDecided)
+    addSettings(own, { "spark.ssl.rpc.enabled": "true" }, origin);
   if (flags.tlsCa !== undefined) {
-    own["spark.ssl.rpc.trustStore"] = flags.tlsCa;
-    own["spark.ssl.standalone.trustStore"] = flags.tlsCa;
+    const stores = {
+      "spark.ssl.rpc.trustStore": flags.tlsCa,
+      "spark.ssl.standalone.trustStore": flags.tlsCa,
+    };
+    addSettings(own, stores, origin);
   }
   return Object.fromEntries(Object.entries({ ...conf, ...own }).filter(([key]) => own[key] !== ""));
 }
@@ -95,11 +109,13 @@ function splitSettings(flag: string, settings: readonly string[] = []): [string,
   });
 }
 
-function addSparkSettings(conf: Conf, settings: readonly (readonly [string, string])[]): void {
+function onlySparks(settings: readonly (readonly [string, string])[]): Conf {
+  const conf: Conf = {};
   for (const [key, value] of settings) {
     if (key.startsWith("spark.")) conf[key] = value;
     else warn(`Ignoring ${quote(key)}, which is not a spark.* setting`);
   }
+  return conf;
 }
 
 /** The flags mean what an env's `auth` option does. So, unlike Spark's, their AES never falls back to SASL. */
@@ -115,13 +131,14 @@ function authSettings({ authMode, authEngineVersion }: CommonFlags): Conf {
   return conf;
 }
 
-function secretSettings(flags: CommonFlags, conf: Conf, environment: Environment): Conf {
-  if (flags.secretFile !== undefined) {
-    return { "spark.authenticate": "true", "spark.authenticate.secret": readSecret(flags.secretFile) };
-  }
-  const secret = environment.FLINTWIRE_SECRET || environment._SPARK_AUTH_SECRET;
-  if (!secret) return {};
-  return { "spark.authenticate": conf["spark.authenticate"] ?? "true", "spark.authenticate.secret": secret };
+function addSecret(conf: Conf, { secretFile }: CommonFlags, environment: Environment): void {
+  const variable = ["FLINTWIRE_SECRET", "_SPARK_AUTH_SECRET"].find((name) => environment[name]);
+  const source = secretFile === undefined ? variable : `--secret-file ${quote(secretFile)}`;
+  if (source === undefined) return;
+  const secret = secretFile === undefined ? (environment[source] as string) : readSecret(secretFile);
+  const turnsOn = secretFile !== undefined || conf["spark.authenticate"] === undefined;
+  const settings = { ...(turnsOn && { "spark.authenticate": "true" }), "spark.authenticate.secret": secret };
+  addSettings(conf, settings, { source, isFlag: true });
 }
 
 function readSecret(path: string): string {

@@ -1,11 +1,9 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { messageOf, RemoteError, RpcError } from "../common/errors.js";
-import { EXIT, exitCodeOf, SECRET_SOURCES } from "./exit.js";
+import { messageOf, RemoteError } from "../common/errors.js";
+import { EXIT, exitCodeOf } from "./exit.js";
 import { warn } from "./output.js";
 import { createProgram } from "./program.js";
-
-const WRONG_NAME = /does not match certificate's altnames/;
 
 const interrupt = new AbortController();
 // Once each, so that a second signal ends the process at once.
@@ -27,27 +25,24 @@ function rootCauseOf(error: Error): string {
   return root === error ? "" : ` (caused by ${root.name}: ${root.message.split("\n", 1)[0]})`;
 }
 
-function describe(error: unknown): string {
+async function describe(error: unknown): Promise<string> {
   // A JVM's failure goes on to a stack trace, whose line breaks may be escaped already.
   const [line = ""] = messageOf(error)
     .trimStart()
     .split(/\r?\n|\\u000a/);
   if (error instanceof RemoteError) return `${error.name}: ${line}${rootCauseOf(error)}`;
-  if (WRONG_NAME.test(line)) return `${line}. Spark checks only the chain; --tls-any-name does the same`;
-  return error instanceof RpcError && error.code === "AUTH_FAILED"
-    ? `${line}. The secret comes from ${SECRET_SOURCES}, and the mode from --auth-mode`
-    : line;
+  return (await import("./explain.js")).explain(error, line);
 }
 
-function report(error: unknown): number {
+async function report(error: unknown): Promise<number> {
   if (interrupt.signal.aborted) return EXIT.interrupted;
   if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.ok : EXIT.usage;
-  warn(describe(error));
+  warn(await describe(error));
   return exitCodeOf(error);
 }
 
 createProgram(interrupt.signal)
   .parseAsync()
-  .catch((error: unknown) => {
-    process.exitCode = report(error);
+  .catch(async (error: unknown) => {
+    process.exitCode = await report(error);
   });

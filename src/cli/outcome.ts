@@ -3,6 +3,7 @@ import type { DriverStatus } from "../spark/master-state.js";
 import type { MasterFlags } from "./conf.js";
 import { CommandError, EXIT } from "./exit.js";
 import { follow } from "./follow.js";
+import { replaceLaunchCommands } from "./launch-command.js";
 import { printAside, printJson, warn } from "./output.js";
 import { type Session, webOfDriver } from "./session.js";
 
@@ -13,8 +14,6 @@ const TAIL_LINES = 40;
 const UNCAUGHT = 'Exception in thread "main"';
 /** Of each exception in the end of a log, only the innermost frames are shown. */
 const OUTER_FRAMES = /((?:^\tat .*\n){5})(?:^\tat .*\n)+/gm;
-/** A Worker starts the log with the driver's command line, which holds its settings. */
-const LAUNCH_COMMAND = /^Launch Command: .*\n=+\n+/gm;
 
 export interface WaitFlags extends MasterFlags {
   readonly wait?: boolean;
@@ -55,8 +54,8 @@ export async function requireSuccess(session: Session, last: DriverStatus): Prom
 async function printEndOfStderr(session: Session, last: DriverStatus): Promise<void> {
   const { text, start } = await (await webOfDriver(session, last)).tail(last.driverId, "stderr", TAIL_BYTES);
   const wholeLines = start > 0 ? text.slice(text.indexOf("\n") + 1) : text;
-  const lines = wholeLines
-    .replace(LAUNCH_COMMAND, "")
+  const lines = replaceLaunchCommands(wholeLines, () => "")
+    .replace(/^\n+/, "")
     .replace(OUTER_FRAMES, "$1\t...\n")
     .trimEnd()
     .split("\n");

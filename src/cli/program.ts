@@ -92,6 +92,7 @@ function addMasterCommands(program: Command, signal: AbortSignal): void {
     .argument("<driver-id>")
     .option("-f, --follow", "go on until the driver ends")
     .option("--stderr", "print its standard error, where Spark logs")
+    .option("--show-secrets", "do not redact the command line that the log begins with")
     .action(async (id, flags) => (await load.logs()).logs(id, flags, signal));
   masterCommand(program, "kill", "kill a driver")
     .argument("<driver-id>")

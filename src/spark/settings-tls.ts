@@ -65,7 +65,7 @@ export function hasPemTrustStore(settings: SettingsReader): boolean {
 }
 
 /** A setting falls back on its namesake in spark.ssl, but only while that is enabled. */
-function keyOf(settings: SettingsReader, name: string, prefix = PREFIX): string {
+export function keyOf(settings: SettingsReader, name: string, prefix: string = PREFIX): string {
   const own = prefix + name;
   return settings.boolean("spark.ssl.enabled") ? settings.firstOf(own, `spark.ssl.${name}`, own) : own;
 }

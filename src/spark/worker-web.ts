@@ -58,11 +58,11 @@ export class WorkerWeb {
     return this.#log({ driverId, logType: name, byteLength });
   }
 
-  /** How many executors the Worker runs. */
-  async executorCount(): Promise<number> {
+  /** The executors that the Worker runs, each as its application's id and its own. */
+  async executors(): Promise<string[]> {
     const text = await this.#get("/json/");
     const executors: unknown = ifPossible(() => JSON.parse(text).executors);
-    if (Array.isArray(executors)) return executors.length;
+    if (Array.isArray(executors)) return executors.map((each) => `${each?.appid}/${each?.id}`);
     throw new RpcError("PROTOCOL_ERROR", `${this.#url.origin} does not answer as a Worker does`);
   }
 

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { writeJava } from "flintwire/java";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { REDACTED } from "../../src/spark/redaction.js";
 import { WorkerWeb } from "../../src/spark/worker-web.js";
 import { recorded, recordedSpark } from "../spark/recorded-spark.js";
 import { flintwire, start } from "./run.js";
@@ -74,6 +75,28 @@ describe("logs", () => {
     expect(await done).toEqual({ code: 0, stdout: "first\nlast", stderr: "" });
   });
 
+  const launch = (token, setting, password) =>
+    `Launch Command: "java" "-Dspark.redaction.regex=(?i)pin" "-Dspark.shop.pin=${setting}" "-Dspark.cores.max=1" ` +
+    `"demo.Main" "--token=${token}" "two\nlines" "--password" "${password}"\n${"=".repeat(40)}\n\n`;
+  const LAUNCH = launch("hunter2", "1234", "hunter\n3");
+  const HIDDEN = launch(REDACTED, REDACTED, REDACTED).replace("(?i)pin", REDACTED);
+
+  it("redacts each launch command, unless it is told to show secrets", async () => {
+    const { options } = await cluster(`${LAUNCH}a line with no end${LAUNCH}last`);
+    const printed = async (...flags) =>
+      (await flintwire(["logs", "--stderr", ...flags, "d"], options)).stdout;
+    expect(await printed()).toBe(`${HIDDEN}a line with no end${HIDDEN}last`);
+    expect(JSON.parse(await printed("--json")).text).toBe(await printed());
+    expect(await printed("--show-secrets")).toBe(`${LAUNCH}a line with no end${LAUNCH}last`);
+  });
+
+  it.each([5, 130])("redacts a launch command that a page cuts after %i characters", async (cut) => {
+    const before = "x".repeat(1024 * 1024 - cut);
+    const { options } = await cluster(before + LAUNCH);
+    const { stdout } = await flintwire(["logs", "--stderr", "d"], options);
+    expect(stdout.slice(before.length)).toBe(HIDDEN);
+  });
+
   it("goes to no web address that is not HTTP", () => {
     expect(() => new WorkerWeb("file:///work", {})).toThrow(/is not HTTP/);
   });
@@ -92,16 +115,26 @@ describe("decommission", () => {
     expect(requests).toEqual([]);
   });
 
+  it("names a driver that still runs there", async () => {
+    const { options, answers } = await cluster("", replies);
+    const run = async () => (await flintwire(["decommission", "127.0.0.1"], options)).stderr;
+    expect(await run()).toMatch(
+      /driver-\S+ \(\S+\) still runs on worker-\S+, and ends if that worker is stopped/,
+    );
+    answers.RequestDriverStatus = "driver-status-killed-reply";
+    expect(await run()).not.toContain("still runs");
+  });
+
   it("fails while executors stay, and says what it cannot know when none do", async () => {
     const { options, worker } = await cluster("", replies);
     expect(await flintwire(["decommission", "127.0.0.1"], options)).toMatchObject({
       code: 0,
       stderr: expect.stringContaining("cannot be seen"),
     });
-    worker.executors.push({ id: 0 });
+    worker.executors.push({ id: 0, appid: "app-1" });
     expect(await flintwire(["decommission", "--timeout", "3", "127.0.0.1"], options)).toMatchObject({
       code: 1,
-      stderr: expect.stringContaining("still run 1 executor"),
+      stderr: expect.stringContaining("still run 1 executor (app-1/0)"),
     });
   });
 });

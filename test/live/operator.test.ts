@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "v
 import { flintwire, flintwireJson, start } from "../cli/run.js";
 import { zipOf } from "../cli/zip.js";
 import { storePath, tlsSettings } from "../spark/stores/index.js";
+import { createAuthority } from "../support/certificates.js";
 import { useFolder } from "./fixtures.js";
 import { Cluster, SMALL_JOB } from "./support/cluster.js";
 import { findSpark } from "./support/index.js";
@@ -26,6 +27,11 @@ const SECURE = {
   "spark.ssl.trustStore": `\${spark.ssl.folder}/trust.jks`,
   "spark.ssl.trustStorePassword": "trust-pass",
 };
+
+const linesOf = (settings) =>
+  Object.entries(settings)
+    .map((pair) => `${pair.join("  ")}\n`)
+    .join("");
 
 describe.each([
   { version: "4.1.2", title: "with TLS and a secret", settings: SECURE },
@@ -54,8 +60,7 @@ describe.each([
   }
 
   beforeAll(async () => {
-    const lines = Object.entries({ ...SMALL_JOB, ...settings }).map((pair) => `${pair.join("  ")}\n`);
-    const propertiesFile = write("spark-defaults.conf", lines.join(""));
+    const propertiesFile = write("spark-defaults.conf", linesOf({ ...SMALL_JOB, ...settings }));
     cluster = await Cluster.start(await findSpark(version), { propertiesFile });
     jar = await cluster.buildJobs();
     common = [
@@ -78,6 +83,26 @@ describe.each([
     expect(await json("state", ...stores)).toMatchObject({ status: "ALIVE" });
     const strict = await flintwire(["state", ...common.slice(0, -1)]);
     expect(strict).toMatchObject({ code: 4, stderr: expect.stringContaining("--tls-any-name") });
+  });
+
+  it.runIf(isSecure)("says which setting or file to mend", async () => {
+    const failure = async (changes) => {
+      const file = write("changed.conf", linesOf({ ...SECURE, ...changes }));
+      const args = ["state", "--master", cluster.url, "--properties-file", file, "--tls-any-name"];
+      const { stderr } = await flintwire(args);
+      expect(stderr).not.toMatch(/`tls`|RequestDriverStatus/);
+      return { args, said: stderr.replaceAll(JSON.stringify(file), "FILE") };
+    };
+    const stranger = write("stranger.pem", (await createAuthority()).ca);
+    for (const [changes, advice] of [
+      [{ "spark.ssl.trustStore": stranger }, "come from spark.ssl.trustStore in FILE"],
+      [{ "spark.ssl.rpc.enabled": "false" }, "TLS is turned off by spark.ssl.rpc.enabled in FILE"],
+      [{ "spark.authenticate.secret": "wrong" }, "comes from spark.authenticate.secret in FILE"],
+    ]) {
+      expect((await failure(changes)).said).toContain(advice);
+    }
+    const { args, said } = await failure({ "spark.ssl.rpc.keyStore": join(cluster.folder, "absent.jks") });
+    expect((await flintwire([...args, ...said.split("do without: ")[1].trim().split(" ")])).code).toBe(0);
   });
 
   it("runs the class in a jar's manifest to its end, and gives the Master no password", async () => {
@@ -164,7 +189,7 @@ describe.each([
   });
 
   it("finds a driver's application, says what decommissioning did, and kills the driver", async () => {
-    const { driverId } = await json("submit", "--class", "jobs.Linger", jar);
+    const { driverId } = await json("submit", "--class", "jobs.Linger", jar, "--token=hunter2");
     const logs = await until("ready", "logs", "--follow", driverId);
     const [, appId] = /app=(\S+)/.exec(logs.output.stdout);
     expect((await json("state", "--timeout", "60")).activeDrivers).toMatchObject([
@@ -174,8 +199,14 @@ describe.each([
       "spark.app.id": appId,
     });
 
+    expect((await run("logs", "--stderr", driverId)).stdout).toContain('"--token=*********(redacted)"\n====');
+    expect((await run("logs", "--stderr", "--show-secrets", driverId)).stdout).toContain('"--token=hunter2"');
+
     if (isSecure) {
-      expect(await run("decommission", "--timeout", "120", "127.0.0.1")).toMatchObject({ code: 0 });
+      expect(await run("decommission", "--timeout", "120", "127.0.0.1")).toMatchObject({
+        code: 0,
+        stderr: expect.stringContaining(`${driverId} (jobs.Linger) still runs on worker-`),
+      });
       await cluster.worker.jvm.waitFor(/Executor \S+ finished with state/);
     } else {
       expect(await run("decommission", "127.0.0.1")).toMatchObject({ code: 2, stdout: "" });
@@ -184,7 +215,7 @@ describe.each([
         await flintwire(["decommission", "--master", cluster.url, "--timeout", "8", "127.0.0.1"]),
       ).toMatchObject({
         code: 1,
-        stderr: expect.stringContaining("still run 1 executor"),
+        stderr: expect.stringContaining(`still run 1 executor (${appId}/0)`),
       });
     }
 

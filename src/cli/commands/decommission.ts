@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { clockMs } from "../../common/clock.js";
 import { messageOf } from "../../common/errors.js";
-import { quote } from "../../common/text.js";
-import { withoutBrackets } from "../../spark/master-state.js";
+import { printable, quote } from "../../common/text.js";
+import { type DriverInfo, type WorkerInfo, withoutBrackets } from "../../spark/master-state.js";
 import { SettingsReader } from "../../spark/settings-reader.js";
 import { clientConf, loadConf, type MasterFlags, propertiesFiles } from "../conf.js";
 import { CommandError, EXIT } from "../exit.js";
@@ -36,7 +36,11 @@ export async function decommission(hosts: string[], flags: MasterFlags, signal: 
     }
     if (flags.json) printJson({ workers });
     else print([`Decommissioning ${workers} ${workers === 1 ? "worker" : "workers"}`]);
-    await waitForExecutors(session, hosts);
+    const names = hosts.map((host) => withoutBrackets(host).toLowerCase());
+    const { workers: all, activeDrivers } = await session.master.state({ signal });
+    const chosen = all.filter(({ host }) => names.includes(host.toLowerCase()));
+    await nameDrivers(session, activeDrivers, chosen);
+    await waitForExecutors(session, chosen);
     if (!isKnown)
       warn(
         `No executor is left there, but whether ${ENABLED} is on cannot be seen. Stop or restart the workers`,
@@ -45,23 +49,33 @@ export async function decommission(hosts: string[], flags: MasterFlags, signal: 
   await withMaster(flags, signal, run, conf);
 }
 
-async function waitForExecutors(session: Session, hosts: readonly string[]): Promise<void> {
-  const { master, options, signal } = session;
-  const names = hosts.map((host) => withoutBrackets(host).toLowerCase());
-  const workers = (await master.state({ signal })).workers.filter(({ host }) =>
-    names.includes(host.toLowerCase()),
-  );
+/** Spark moves no driver, so there is nothing to wait for. */
+async function nameDrivers(
+  { master, signal }: Session,
+  drivers: readonly DriverInfo[],
+  workers: readonly WorkerInfo[],
+): Promise<void> {
+  for (const { id, mainClass } of drivers) {
+    const status = await master.status(id, { signal });
+    if (status?.ended === false && workers.some((worker) => worker.id === status.workerId))
+      warn(`${id} (${mainClass}) still runs on ${status.workerId}, and ends if that worker is stopped`);
+  }
+}
+
+async function waitForExecutors(session: Session, workers: readonly WorkerInfo[]): Promise<void> {
+  const { options, signal } = session;
   const giveUpAt = clockMs() + (options.askTimeoutMs ?? 0);
   for (;;) {
     const answers = await Promise.allSettled(
-      workers.map(async (worker) => webOf(session, worker).executorCount()),
+      workers.map(async (worker) => webOf(session, worker).executors()),
     );
-    const left = answers.reduce((sum, answer) => sum + (answer.status === "fulfilled" ? answer.value : 0), 0);
-    if (left === 0) return reportUnchecked(answers);
+    const left = answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : []));
+    if (left.length === 0) return reportUnchecked(answers);
     if (clockMs() >= giveUpAt) {
       throw new CommandError(
         EXIT.failed,
-        `The workers get no new work, but still run ${left} ${left === 1 ? "executor" : "executors"}. ` +
+        `The workers get no new work, but still run ${left.length} ${left.length === 1 ? "executor" : "executors"} ` +
+          `(${printable(left.join(", "), 1000)}). ` +
           `Either ${ENABLED} is off for them or the application, or they need a longer --timeout`,
       );
     }
@@ -70,7 +84,7 @@ async function waitForExecutors(session: Session, hosts: readonly string[]): Pro
 }
 
 /** The Master lists dead Workers too, so one that does not answer is a failure only if none does. */
-function reportUnchecked(answers: readonly PromiseSettledResult<number>[]): void {
+function reportUnchecked(answers: readonly PromiseSettledResult<unknown>[]): void {
   const reasons = answers.flatMap((answer) => (answer.status === "rejected" ? messageOf(answer.reason) : []));
   if (reasons.length > 0 && reasons.length === answers.length) {
     throw new CommandError(

@@ -6,6 +6,7 @@ import type { MasterFlags } from "../conf.js";
 import { knownStatus } from "../driver-ids.js";
 import { EXIT, exitCodeOf } from "../exit.js";
 import { successorOf } from "../follow.js";
+import { redactLaunchCommand, replaceLaunchCommands, startOfCutCommand } from "../launch-command.js";
 import { logText, outputDrained, printJson, warn } from "../output.js";
 import { type Session, webOfDriver, withMaster } from "../session.js";
 
@@ -18,6 +19,7 @@ const MAY_PASS: readonly number[] = [EXIT.notFound, EXIT.unreachable, EXIT.timeo
 interface LogsFlags extends MasterFlags {
   readonly follow?: boolean;
   readonly stderr?: boolean;
+  readonly showSecrets?: boolean;
 }
 
 export async function logs(driverId: string, flags: LogsFlags, signal: AbortSignal): Promise<void> {
@@ -72,12 +74,19 @@ class LogPrinter {
   async printNew(status: DriverStatus): Promise<void> {
     const { driverId } = status;
     this.#web ??= await webOfDriver(this.#session, status);
+    const { stderr, showSecrets, json } = this.#flags;
+    const redacts = stderr && !showSecrets;
+    let held = "";
     // It stops at the length that it first sees, since a busy driver may write faster than this reads.
-    for (let goal = Infinity; this.#offset < goal; ) {
-      const page = await this.#web.page(driverId, this.#flags.stderr ? "stderr" : "stdout", this.#offset);
+    for (let goal = Infinity; this.#offset < goal || held !== ""; ) {
+      const page = await this.#web.page(driverId, stderr ? "stderr" : "stdout", this.#offset);
       if (page.end <= this.#offset) return;
-      if (this.#flags.json) printJson({ driverId, text: page.text }, 0);
-      else process.stdout.write(logText(page.text));
+      const read = held + page.text;
+      const end = redacts && page.end < page.length ? startOfCutCommand(read) : read.length;
+      const text = redacts ? replaceLaunchCommands(read.slice(0, end), redactLaunchCommand) : read;
+      held = read.slice(end);
+      if (json) printJson({ driverId, text }, 0);
+      else process.stdout.write(logText(text));
       this.#offset = page.end;
       goal = Math.min(goal, page.length);
       await outputDrained(this.#session.signal);
