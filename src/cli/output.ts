@@ -29,7 +29,15 @@ export async function outputDrained(signal: AbortSignal): Promise<void> {
 
 /** One line on standard error. */
 export function warn(message: string): void {
-  process.stderr.write(`flintwire: ${printable(message, 2000)}\n`);
+  process.stderr.write(`flintwire: ${printable(withoutPasswords(message), 2000)}\n`);
+}
+
+/** An error may repeat an argument that was in the wrong place, and may have cut it short. */
+function withoutPasswords(text: string): string {
+  return text
+    .replace(/\b(postgres|postgresql|pg):\/\/(?!user:password@host)\S*[^\s"']/gi, "$1://...")
+    .replace(/\b(https?:\/\/[^\s:/@]*:)\S*@/gi, "$1...@")
+    .replace(/\bpassword=\S*[^\s"']/g, "password=...");
 }
 
 /** Lines on standard error that are about the result and not part of it. */

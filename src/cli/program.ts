@@ -1,7 +1,8 @@
 import { createRequire } from "node:module";
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Command, Option } from "commander";
 import { addClusterCommands } from "./cluster-commands.js";
 import { CommandError, EXIT } from "./exit.js";
+import { addEnvFlags, collect, count, seconds } from "./flags.js";
 import { warn } from "./output.js";
 import { REFUSED_FLAGS, SETTING_FLAGS } from "./submit-flags.js";
 
@@ -22,7 +23,6 @@ const load = {
 };
 
 const EITHER_ID = "the id of an application, or of its driver";
-const LONGEST_SECONDS = 2_000_000;
 
 /** `signal` fires when the user interrupts. */
 export function createProgram(signal: AbortSignal): Command {
@@ -42,7 +42,7 @@ export function createProgram(signal: AbortSignal): Command {
         ),
     });
   addEnvCommands(program.commandsGroup("For any env:"), signal);
-  addClusterCommands(program.commandsGroup("For a flintwire cluster:"), seconds, signal);
+  addClusterCommands(program.commandsGroup("For a flintwire cluster:"), signal);
   addMasterCommands(program.commandsGroup("For Spark:"), signal);
   addDriverCommands(program, signal);
   program
@@ -156,28 +156,7 @@ function addDriverCommands(program: Command, signal: AbortSignal): void {
 }
 
 function command(parent: Command, name: string, description: string): Command {
-  return parent
-    .command(name)
-    .description(description)
-    .optionsGroup("Common options:")
-    .option("-c, --conf <key=value>", "a spark.* setting (repeatable)", collect)
-    .option(
-      "--client-conf <key=value>",
-      "a setting that no driver gets; empty unsets it (repeatable)",
-      collect,
-    )
-    .option("--properties-file <path>", "read settings from this file, not spark-defaults.conf")
-    .option("--load-spark-defaults", "read spark-defaults.conf as well as --properties-file")
-    .option("--secret-file <path>", "authenticate with the secret in this file")
-    .addOption(
-      new Option("--auth-mode <mode>", "the peer's auth.mode").choices(["sasl", "aes-ctr", "aes-gcm"]),
-    )
-    .addOption(new Option("--auth-engine-version <n>", "the peer's auth.engineVersion").choices(["1", "2"]))
-    .option("--tls-ca <path>", "trust the certificates in this PEM, JKS or PKCS12 file")
-    .option("--tls-any-name", "check a certificate's chain but not its name, as Spark does")
-    .option("--timeout <seconds>", "time allowed for each request (default: 30)", seconds)
-    .option("--json", "print JSON")
-    .optionsGroup("Options:");
+  return addEnvFlags(parent.command(name).description(description));
 }
 
 function masterCommand(parent: Command, name: string, description: string): Command {
@@ -188,18 +167,4 @@ function deadlineOption(): Option {
   return new Option("--deadline <seconds>", "--wait, but for no longer than this")
     .argParser(seconds)
     .implies({ wait: true });
-}
-
-function collect(value: string, earlier: string[] = []): string[] {
-  return [...earlier, value];
-}
-
-function seconds(text: string): number {
-  if (Number(text) >= 0.001 && Number(text) <= LONGEST_SECONDS) return Number(text);
-  throw new InvalidArgumentError("Expected a number of seconds above 0.");
-}
-
-function count(text: string): number {
-  if (/^[1-9]\d*$/.test(text)) return Number(text);
-  throw new InvalidArgumentError("Expected a whole number above 0.");
 }

@@ -36,15 +36,29 @@ function connectCodeOf(code: string, detail: string): RpcErrorCode {
   return /SSL|TLS|CERT|SIGNATURE/.test(code + detail) ? "TLS_FAILED" : "CONNECT_FAILED";
 }
 
+export type LoadPg = () => Promise<{ readonly Pool: typeof Pool }>;
+
+export async function importPg(): Promise<{ readonly Pool: typeof Pool }> {
+  try {
+    return (await import("pg")).default;
+  } catch (cause) {
+    throw new RpcError("INVALID_OPTION", "postgresStore needs the package pg. Run: npm install pg", {
+      cause,
+    });
+  }
+}
+
 /** The pools of one store. Idle connections close by themselves, and hold no process open. */
 export class Connections {
   readonly #options: Omit<PostgresOptions, "schema">;
+  readonly #loadPg: LoadPg;
   readonly #pools = new Map<Purpose, Pool>();
   /** For each connection, the value that `#generation` had when it was made. */
   readonly #generations = new WeakMap<PoolClient, number>();
   #generation = 0;
 
-  constructor(options: Omit<PostgresOptions, "schema">) {
+  constructor(options: Omit<PostgresOptions, "schema">, loadPg: LoadPg) {
+    this.#loadPg = loadPg;
     this.#options = options;
   }
 
@@ -86,11 +100,7 @@ export class Connections {
   }
 
   async #openPool(purpose: Purpose): Promise<Pool> {
-    const { default: pg } = await import("pg").catch((cause: unknown) => {
-      throw new RpcError("INVALID_OPTION", "postgresStore needs the package pg. Run: npm install pg", {
-        cause,
-      });
-    });
+    const pg = await this.#loadPg();
     const pool =
       this.#pools.get(purpose) ??
       new pg.Pool({

@@ -5,7 +5,7 @@ import type { CommitRows, Database, Parameter, RecordRow, RecordWrite } from "..
 import { checkFormat } from "../sql/format.js";
 import { CHANGE_LISTS, type ReadName } from "../sql/statements.js";
 import { SqlStore } from "../sql/store.js";
-import { Connections, type PostgresError, type Purpose } from "./connections.js";
+import { Connections, importPg, type LoadPg, type PostgresError, type Purpose } from "./connections.js";
 import { checkPostgresOptions, type PostgresOptions } from "./options.js";
 import { createStore, DEFAULT_SCHEMA } from "./schema.js";
 
@@ -18,8 +18,13 @@ import { createStore, DEFAULT_SCHEMA } from "./schema.js";
  * const cluster = await joinCluster(env, { name: "shop", store });
  */
 export function postgresStore(options: PostgresOptions): ClusterStore {
+  return postgresStoreWith(importPg, options);
+}
+
+/** @internal For the command, which looks for `pg` in more places. */
+export function postgresStoreWith(loadPg: LoadPg, options: PostgresOptions): ClusterStore {
   checkPostgresOptions(options);
-  return new SqlStore(new PostgresDatabase(options));
+  return new SqlStore(new PostgresDatabase(options, loadPg));
 }
 
 const NO_PRIVILEGE = "42501";
@@ -35,9 +40,9 @@ class PostgresDatabase implements Database {
   #isOpen = false;
   #creating: Promise<void> | undefined;
 
-  constructor({ schema = DEFAULT_SCHEMA, ...options }: PostgresOptions) {
+  constructor({ schema = DEFAULT_SCHEMA, ...options }: PostgresOptions, loadPg: LoadPg) {
     this.#schema = schema;
-    this.#connections = new Connections(options);
+    this.#connections = new Connections(options, loadPg);
   }
 
   async read<Row>(name: ReadName, parameters: readonly Parameter[]): Promise<Row[]> {

@@ -11,11 +11,13 @@ interface RunOptions {
   env?: Record<string, string>;
   cwd?: string;
   input?: string;
+  /** Another copy of the command. */
+  main?: string;
 }
 
 /** Starts the built command, with none of the user's own variables. */
-export function start(args: string[], { env, cwd, input }: RunOptions = {}) {
-  const child = spawn(process.execPath, [MAIN, ...args], { env: { ...env }, cwd });
+export function start(args: string[], { env, cwd, input, main = MAIN }: RunOptions = {}) {
+  const child = spawn(process.execPath, [main, ...args], { env: { ...env }, cwd });
   child.stdin.end(input);
   const output = { stdout: "", stderr: "" };
   for (const name of ["stdout", "stderr"] as const) {

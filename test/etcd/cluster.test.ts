@@ -74,6 +74,31 @@ test("a host whose lease is revoked gives up its keys, and joins again", async (
   expect((await a.it.forKey("k").ask(0)).epoch).toBeGreaterThan(record.revision);
 });
 
+test("a caller reaches a new owner that has the old one's revision, after etcd is wiped", async () => {
+  const own = await startEtcd();
+  onTestFinished(own.stop);
+  const [member] = own.members;
+  const link = await Link.to(member.port);
+  const direct = () => ({ store: etcdStore({ endpoints: own.endpoints }) });
+  const { host, join, settled } = testCluster({ ...direct(), shards: 1 });
+  const a = await host(labelled("a"));
+  await settled([a]);
+  const store = etcdStore({ endpoints: [`http://127.0.0.1:${link.port}`] });
+  const { it, env } = await join({ store, leaseMs: 600_000 });
+  onTestFinished(() => env.shutdown().then(() => link.close()));
+  const before = await it.forKey("k").ask(0);
+
+  // The caller hears nothing until the new owner has the shard.
+  link.cut();
+  await member.wipe();
+  await a.env.shutdown({ timeoutMs: 1000 });
+  await member.start();
+  const b = await host(labelled("b"), direct());
+  await b.it.forKey("k").ask(0);
+  link.mend();
+  expect(await it.forKey("k").ask(0, { timeoutMs: 20_000 })).toEqual({ label: "b", epoch: before.epoch });
+});
+
 test("by etcd's own count, keys and calls cost it no request", async () => {
   const requests = async () => {
     const metrics = await (await fetch(`${etcd.endpoints[0]}/metrics`)).text();
@@ -154,12 +179,13 @@ describe("flintwire cluster", () => {
     const { name, prefix, store } = onEtcd();
     const failure = (code, message) => ({ code, stdout: "", stderr: expect.stringMatching(message) });
     expect(await run("members", name)).toEqual(failure(5, /no cluster named/));
-    expect(await flintwire(["cluster", "members", name])).toEqual(failure(2, /No etcd is given/));
+    expect(await flintwire(["cluster", "members", name])).toEqual(failure(2, /No store is given/));
     expect(await run("members", name, "--etcd", "localhost")).toEqual(failure(2, /Invalid etcd endpoint 1/));
     const config = await store.create(`${prefix}config`, '{"format":2}');
     expect(await run("members", name)).toEqual(failure(1, /made by a newer release/));
     await store.delete(config.key, config.revision);
     await store.create(config.key, '{"format":1,"shards":1}');
+    expect(await run("keys", name, "it")).toEqual(failure(2, /Keys store no state in etcd/));
     expect(await run("shards", name, "it")).toEqual(
       failure(5, /No process hosts a keyed endpoint named "it"/),
     );

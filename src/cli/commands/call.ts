@@ -11,10 +11,13 @@ import { withEnv } from "./with-env.js";
 export async function ask(uri: string, json: string, flags: CommonFlags, signal: AbortSignal): Promise<void> {
   const message = await readMessage(json, signal);
   await withEnv(flags, async (env) => {
-    const reply = await env.endpointRef(uri).ask(message, { signal });
-    if (isStream(reply)) await printItems(reply[Symbol.asyncIterator](), signal);
-    else printJson(toJson(reply));
+    await printReply(await env.endpointRef(uri).ask(message, { signal }), signal);
   });
+}
+
+export async function printReply(reply: unknown, signal: AbortSignal): Promise<void> {
+  if (isStream(reply)) await printItems(reply[Symbol.asyncIterator](), signal);
+  else printJson(toJson(reply));
 }
 
 async function printItems(items: AsyncIterator<unknown>, signal: AbortSignal): Promise<void> {
@@ -51,7 +54,7 @@ export async function send(
   if (undelivered[0]) throw undelivered[0].error;
 }
 
-async function readMessage(json: string, signal: AbortSignal): Promise<unknown> {
+export async function readMessage(json: string, signal: AbortSignal): Promise<unknown> {
   const source = json === "-" ? await text(addAbortSignal(signal, process.stdin)) : json;
   try {
     return JSON.parse(source);
