@@ -1,4 +1,4 @@
-import type { Pool, PoolClient, PoolConfig } from "pg";
+import type { Client, Pool, PoolClient, PoolConfig } from "pg";
 import { messageOf, RpcError, type RpcErrorCode } from "../common/errors.js";
 import { setDeadline } from "../common/waiting.js";
 import type { Parameter } from "../sql/database.js";
@@ -36,9 +36,14 @@ function connectCodeOf(code: string, detail: string): RpcErrorCode {
   return /SSL|TLS|CERT|SIGNATURE/.test(code + detail) ? "TLS_FAILED" : "CONNECT_FAILED";
 }
 
-export type LoadPg = () => Promise<{ readonly Pool: typeof Pool }>;
+export interface Pg {
+  readonly Pool: typeof Pool;
+  readonly Client: typeof Client;
+}
 
-export async function importPg(): Promise<{ readonly Pool: typeof Pool }> {
+export type LoadPg = () => Promise<Pg>;
+
+export async function importPg(): Promise<Pg> {
   try {
     return (await import("pg")).default;
   } catch (cause) {
@@ -109,6 +114,7 @@ export class Connections {
         max: (purpose === "state" && this.#options.max) || MAX_CONNECTIONS[purpose],
         connectionTimeoutMillis: this.#options.connectionTimeoutMillis || 5000,
         allowExitOnIdle: true,
+        Client: closingOnFailure(pg),
       })
         // Without these listeners a dropped connection would end the process.
         .on("error", ignore)
@@ -116,6 +122,21 @@ export class Connections {
     this.#pools.set(purpose, pool);
     return pool;
   }
+}
+
+/** When a sign-in fails on this side, as with no password, `pg` leaves the socket open until the server gives up. */
+function closingOnFailure(pg: Pg): typeof Client {
+  return class extends pg.Client {
+    constructor(...parameters: ConstructorParameters<typeof Client>) {
+      super(...parameters);
+      const connect = this.connect.bind(this);
+      this.connect = ((done: (error: unknown) => void) =>
+        connect((error: unknown) => {
+          if (error) this.connection.stream.destroy();
+          done(error);
+        })) as Client["connect"];
+    }
+  };
 }
 
 /** The socket is destroyed too, since a polite end would wait for a server that may never answer. */

@@ -9,14 +9,21 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { sqliteStore } from "flintwire/sqlite";
 import { describe, expect, test } from "vitest";
 import { openDatabase } from "../sqlite/drivers.js";
+import { clusterCommandSuite } from "./cluster-suite.js";
 import { flintwire, scratchFolder } from "./run.js";
 
 const failure = (code, text) => ({ code, stdout: "", stderr: expect.stringContaining(text) });
 const members = (flags, options) => flintwire(["cluster", "members", "shop", ...flags], options);
 
 describe("flintwire cluster, on SQLite", () => {
+  clusterCommandSuite(() => {
+    const path = join(scratchFolder(), "shop.db");
+    return { store: sqliteStore(openDatabase(path)), flags: ["--sqlite", path] };
+  });
+
   test.each([["members"], ["keys", "lot"], ["ask", "lot", "a", "1"]])(
     "%s creates no file and no table",
     async (command, ...words) => {

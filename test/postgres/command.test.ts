@@ -1,9 +1,16 @@
+import { Socket } from "node:net";
 import { describe, expect, test } from "vitest";
+import { clusterCommandSuite } from "../cli/cluster-suite.js";
 import { flintwire } from "../cli/run.js";
 import { PASSWORD } from "./support/postgres.js";
 import { newName, tempSchema, urls } from "./support/stores.js";
 
 describe("flintwire cluster, on Postgres", () => {
+  clusterCommandSuite(() => {
+    const { store, schema } = tempSchema();
+    return { store: store(), flags: ["--postgres", urls.Postgres, "--schema", schema] };
+  });
+
   const members = (url, schema, env = {}) =>
     flintwire(["cluster", "members", "shop", "--schema", schema], {
       env: { FLINTWIRE_POSTGRES_URL: url, ...env },
@@ -60,4 +67,11 @@ describe("flintwire cluster, on Postgres", () => {
     });
     expect((await flintwire(["cluster", "sql", "--schema", 'a"b'])).code).toBe(2);
   });
+});
+
+test("a sign-in that lacks a password leaves no socket to hold the process open", async () => {
+  const socket = new Socket();
+  const store = tempSchema(urls.Postgres.replace(`:${PASSWORD}`, "")).store({ stream: () => socket });
+  await expect(store.grantLease(1000)).rejects.toMatchObject({ code: "AUTH_FAILED" });
+  expect(socket.destroyed).toBe(true);
 });
