@@ -81,7 +81,9 @@ const front = createServer((incoming, outgoing) => {
 });
 
 for (const signal of ["SIGINT", "SIGTERM"]) {
-  process.once(signal, () => Promise.all(servers.map((each) => each.stop("SIGKILL"))).then(() => process.exit()));
+  process.once(signal, () =>
+    Promise.all(servers.map((each) => each.stop("SIGKILL"))).then(() => process.exit()),
+  );
 }
 await once(front.listen(Number(flags.port), "127.0.0.1"), "listening");
 await Promise.all(servers.map((server) => server.start()));

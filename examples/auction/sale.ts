@@ -17,7 +17,11 @@ export function newSale(sqliteFile: string, seconds: number): Sale {
       sextant: { title: "Brass sextant", detail: "In its mahogany case, about 1890", closesAt: closesAt(1) },
       globe: { title: "Celestial globe", detail: "Hand-coloured, on an oak stand", closesAt: closesAt(3) },
       telegraph: { title: "Telegraph key", detail: "With sounder, in working order", closesAt: closesAt(8) },
-      clock: { title: "Ship's clock", detail: "Eight-day movement, strikes the bells", closesAt: closesAt(25) },
+      clock: {
+        title: "Ship's clock",
+        detail: "Eight-day movement, strikes the bells",
+        closesAt: closesAt(25),
+      },
     },
   };
 }

@@ -26,22 +26,25 @@ app.get("/lots", async (c) => {
   });
   return c.json(await Promise.all(listed));
 });
-app.use("/lots/:id/*", bodyLimit({ maxSize: 1024 }), async (c, next) =>
+app.use("/lots/:id/*", async (c, next) =>
   Object.hasOwn(sale.lots, c.req.param("id")) ? next() : c.notFound(),
 );
 app.get("/lots/:id/events", (c) => sseResponse(c.req.raw, lots.forKey(c.req.param("id")), { type: "watch" }));
-app.post("/lots/:id/bids", async (c) => {
+app.post("/lots/:id/bids", bodyLimit({ maxSize: 1024 }), async (c) => {
   // A site with accounts puts the user's id in front of this key.
   const options = { idempotencyKey: c.req.header("idempotency-key"), timeoutMs: 20_000 };
   const reply = await lots.forKey(c.req.param("id")).ask({ type: "bid", bid: await c.req.json() }, options);
   return c.json(reply, reply.refusal ? 409 : 200);
 });
 app.onError((error, c) => {
-  const isBadRequest = /^(INVALID_|POSITION_)/.test(Reflect.get(error, "code")) || error instanceof SyntaxError;
+  const isBadRequest =
+    /^(INVALID_|POSITION_)/.test(Reflect.get(error, "code")) || error instanceof SyntaxError;
   return c.json({ refusal: error.message }, isBadRequest ? 400 : 503);
 });
 
-const server = serve({ fetch: app.fetch, hostname: "127.0.0.1", port: 0 }, ({ port }) => process.send?.(port));
+const server = serve({ fetch: app.fetch, hostname: "127.0.0.1", port: 0 }, ({ port }) =>
+  process.send?.(port),
+);
 
 // The shutdown hands this process's lots over and ends its feeds, so browsers reconnect to another.
 process.once("SIGTERM", () => {

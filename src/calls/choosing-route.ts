@@ -58,8 +58,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
   }
 
   abstract readonly obstacle: RpcError;
-  /** Why new calls fail without waiting, if they do. */
-  protected abstract readonly refusal: RpcError | undefined;
+  abstract readonly refusal: RpcError | undefined;
   /** Where a call would go now. Nothing if it has to wait. */
   protected abstract choose(avoided?: ReadonlySet<D>): D | undefined;
   /** When a call that may go again should do so, if at all. */

@@ -1,4 +1,5 @@
 import type { EndpointAddress } from "../common/address.js";
+import type { RpcError } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import type { Attempt } from "./ask.js";
 
@@ -8,6 +9,10 @@ import type { Attempt } from "./ask.js";
 /** The way to an endpoint: an Outbox, the local dispatcher, a thread's way out, or a choice among outboxes. */
 export interface Route {
   readonly peer: Peer;
+  /** Why new calls fail without waiting, as those of a closed group do. */
+  readonly refusal?: RpcError | undefined;
+  /** Fires if the key's present owner loses its lease. Its connection may look alive for much longer. */
+  readonly ownerLost?: AbortSignal;
   /** Throws if the message cannot travel. */
   ask(attempt: Attempt, message: unknown): void;
   /** Throws if the message cannot travel. False means that the sender should wait for room. */

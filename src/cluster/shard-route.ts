@@ -42,11 +42,12 @@ export class Owner implements Destination {
 /** A caller's way to one shard. Calls wait while it has no owner, or has one that turns them away. */
 export class ShardRoute extends ChoosingRoute<Owner> {
   owner: Owner | undefined;
-  protected refusal: RpcError | undefined;
+  refusal: RpcError | undefined;
   readonly #label: string;
   /** The owner's latest refusal, for as long as calls pause because of it. */
   #pausedBy: RpcError | undefined;
   #pause: NodeJS.Timeout | undefined;
+  #ownerLost: AbortController | undefined;
 
   constructor(routing: Routing, total: WaitingTotal, label: string) {
     super(routing, total, true);
@@ -59,12 +60,21 @@ export class ShardRoute extends ChoosingRoute<Owner> {
     return new RpcError("NOT_OWNER", this.owner ? why : `${label} has no owner. Does any process host it?`);
   }
 
+  get ownerLost(): AbortSignal {
+    this.#ownerLost ??= new AbortController();
+    return this.#ownerLost.signal;
+  }
+
   /** Takes the shard's new owner. The last one `wasLost` if its lease ended before it had handed the shard over. */
   moveTo(owner: Owner | undefined, wasLost: boolean): void {
     const sequence = this.sequence?.destination === this.owner ? this.sequence : undefined;
     this.owner = owner;
     this.#endPause();
     this.endSequence();
+    if (wasLost) {
+      this.#ownerLost?.abort();
+      this.#ownerLost = undefined;
+    }
     if (wasLost && sequence?.attempts.size) {
       setDeadline(LAST_ANSWERS_MS, () => {
         const reason = new RpcError("NOT_OWNER", `The owner of ${this.#label} has lost its lease`);

@@ -1,4 +1,6 @@
-import { type Abortable, unwatchAbort, watchAbort } from "../common/abort-watch.js";
+import type { Caller } from "../calls/caller.js";
+import type { Route } from "../calls/route.js";
+import { type Abortable, onAbort, unwatchAbort, watchAbort } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOption, hasMethod, rules } from "../common/options.js";
@@ -23,7 +25,8 @@ const messageRule = rules.rule(
 /** What a follower uses of a ref, a group or a key. */
 export interface Feed {
   readonly name: string;
-  readonly caller?: { readonly shuttingDown?: AbortSignal };
+  readonly caller?: Caller;
+  readonly route?: Route;
   ask(message: unknown, options: AskOptions): Promise<unknown>;
 }
 
@@ -56,6 +59,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
   #stream: AsyncIterator<unknown> | undefined;
   /** Ends the ask or the pause that is in progress. */
   #interrupt: (() => void) | undefined;
+  #stopWatchingOwner: (() => void) | undefined;
   #hasOpened = false;
   #failures = 0;
   #isOver = false;
@@ -111,10 +115,11 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     this.#watch(this.#signal);
     this.#watch(this.#shuttingDown);
     if (this.#isOver) return;
-    const controller = new AbortController();
-    this.#interrupt = () => controller.abort();
+    const ownerLost = this.#feed.route?.ownerLost;
     const message =
       this.#after === undefined ? { ...this.#message } : { ...this.#message, after: this.#after };
+    const controller = new AbortController();
+    this.#interrupt = () => controller.abort();
     const reply = await this.#feed.ask(message, {
       signal: controller.signal,
       metadata: this.#metadata,
@@ -123,7 +128,10 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     });
     this.#interrupt = undefined;
     if (!hasMethod(reply, Symbol.asyncIterator)) throw this.#notAFeed("its reply is not a stream");
-    if (reply instanceof ReceivedStream) ReceivedStream.keepNarrow(reply);
+    if (reply instanceof ReceivedStream) {
+      ReceivedStream.keepNarrow(reply);
+      if (ownerLost) this.#stopWatchingOwner = releaseWhen(ownerLost, reply);
+    }
     this.#stream = (reply as AsyncIterable<unknown>)[Symbol.asyncIterator]();
     this.#hasOpened = true;
     if (this.#isOver) this.#dropStream();
@@ -163,6 +171,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   /** A feed that was never reached fails as an ask would, since the ref may be wrong. */
   #shouldAskAgain(thrown: unknown): boolean {
+    if (this.#feed.route?.refusal) return false;
     if (!this.#hasOpened) return isBreak(thrown);
     return mayPass(thrown) || codeOf(thrown) === "ENDPOINT_NOT_FOUND";
   }
@@ -177,7 +186,8 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   #dropStream(): void {
     const stream = this.#stream;
-    this.#stream = undefined;
+    this.#stopWatchingOwner?.();
+    this.#stream = this.#stopWatchingOwner = undefined;
     if (stream) void quietly(() => stream.return?.());
   }
 
@@ -205,4 +215,11 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     const text = `${quote(this.#feed.name)} cannot be followed: ${problem}`;
     return new RpcError("INVALID_MESSAGE", text, { delivery: "handled" });
   }
+}
+
+/** An owner that is frozen or cut off sends nothing, so its stream would wait for the liveness timeout. */
+function releaseWhen(ownerLost: AbortSignal, stream: ReceivedStream): (() => void) | undefined {
+  const release = (): void =>
+    ReceivedStream.release(stream, new RpcError("NOT_OWNER", "The key's owner has lost its lease"));
+  return ownerLost.aborted ? void release() : onAbort(ownerLost, release);
 }

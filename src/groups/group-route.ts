@@ -59,7 +59,7 @@ export abstract class GroupRoute extends ChoosingRoute<Member> {
     return new RpcError("NO_READY_MEMBER", this.group.explain());
   }
 
-  protected get refusal(): RpcError | undefined {
+  get refusal(): RpcError | undefined {
     return this.group.closeReason;
   }
 

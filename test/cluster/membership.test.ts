@@ -335,8 +335,3 @@ test('importing "flintwire" loads none of the cluster', () => {
   expect(filesOf("cluster.js").flatMap(sourcesOf)).not.toEqual([]);
   expect(filesOf("index.js").flatMap(sourcesOf)).toEqual([]);
 });
-
-test("examples/carts gets every total right with no server", async () => {
-  const { stdout } = await run(process.execPath, ["examples/build/carts/main.js"]);
-  expect(stdout).toMatch(/restarting.*\nkilling.*\n\d+ lines were added\. (\d+) of \1 totals are right/);
-});

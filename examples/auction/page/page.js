@@ -6,7 +6,11 @@ const RAISE_DOLLARS = 10;
 
 const byId = (id) => document.getElementById(id);
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const money = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", trailingZeroDisplay: "stripIfInteger" });
+const money = new Intl.NumberFormat("en-US", {
+  style: "currency",
+  currency: "USD",
+  trailingZeroDisplay: "stripIfInteger",
+});
 const dollars = (cents) => money.format(cents / 100);
 
 /** By id: what the server last said of each lot, and its row in the list. */
@@ -41,12 +45,19 @@ function render() {
     const show = (part, text) => Object.assign(lot.row.querySelector(part), { textContent: text });
     show(".price", lot.top ? dollars(lot.top.cents) : "No bids");
     show(".owner", lot.owner ? `On process ${lot.owner}` : "Waiting for an owner…");
-    show(".countdown", countdownOf(lot)).classList.toggle("soon", !lot.isClosed && lot.closesAt - Date.now() < 30_000);
+    show(".countdown", countdownOf(lot)).classList.toggle(
+      "soon",
+      !lot.isClosed && lot.closesAt - Date.now() < 30_000,
+    );
   }
   byId("processes").replaceChildren(
     ...cluster.servers.map(({ name, state, pid }) => {
       const item = element("li", state, "");
-      item.append(element("strong", "", name), element("span", "", state), element("small", "quiet", `pid ${pid}`));
+      item.append(
+        element("strong", "", name),
+        element("span", "", state),
+        element("small", "quiet", `pid ${pid}`),
+      );
       return item;
     }),
   );
@@ -81,7 +92,8 @@ function choose(lot) {
   // The browser reconnects by itself, and says which event it saw last.
   feed = new EventSource(`/lots/${lot.id}/events`);
   feed.onopen = () => showFeed("live", "Live");
-  feed.onerror = () => showFeed("", feed.readyState === EventSource.CLOSED ? "Reload the page" : "Reconnecting…");
+  feed.onerror = () =>
+    showFeed("", feed.readyState === EventSource.CLOSED ? "Reload the page" : "Reconnecting…");
   feed.onmessage = ({ data, lastEventId }) => showEvent(lot, JSON.parse(data), lastEventId);
   showFeed("", "Connecting…");
   render();
@@ -130,7 +142,11 @@ async function placeBid(lot, bid) {
   const headers = { "content-type": "application/json", "idempotency-key": crypto.randomUUID() };
   for (; ; await sleep(RETRY_MS)) {
     try {
-      const response = await fetch(`/lots/${lot.id}/bids`, { method: "POST", headers, body: JSON.stringify(bid) });
+      const response = await fetch(`/lots/${lot.id}/bids`, {
+        method: "POST",
+        headers,
+        body: JSON.stringify(bid),
+      });
       if (response.status < 500) return await response.json();
     } catch {
       // The process that had the request has died.
