@@ -18,10 +18,29 @@ export default defineConfig({
           // Much of a test's time is spent waiting, so this pays even on two cores.
           maxWorkers: Math.max(4, availableParallelism()),
           include: ["test/**/*.test.ts"],
-          exclude: ["test/dns/**", "test/etcd/**", "test/live/**", "test/postgres/**", "test/released/**"],
+          exclude: [
+            "test/browser/**",
+            "test/dns/**",
+            "test/etcd/**",
+            "test/live/**",
+            "test/postgres/**",
+            "test/released/**",
+          ],
           // This only ends a test that hangs. The heaviest take a minute on a slow, shared core.
           testTimeout: 180_000,
           hookTimeout: 180_000,
+        },
+      },
+      {
+        test: {
+          ...shared,
+          name: "browser",
+          include: ["test/browser/**/*.test.ts"],
+          // These tests mostly wait: for a lot to close, and for nginx to cut a silent response.
+          maxWorkers: 2,
+          globalSetup: "test/browser/setup.ts",
+          testTimeout: 240_000,
+          hookTimeout: 240_000,
         },
       },
       {

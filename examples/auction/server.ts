@@ -4,6 +4,7 @@ import { RpcEnv, sseResponse } from "flintwire";
 import { joinCluster } from "flintwire/cluster";
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
+import { HTTPException } from "hono/http-exception";
 import { lot } from "./lot.js";
 import type { Sale } from "./sale.js";
 import { openStore } from "./store.js";
@@ -37,6 +38,7 @@ app.post("/lots/:id/bids", bodyLimit({ maxSize: 1024 }), async (c) => {
   return c.json(reply, reply.refusal ? 409 : 200);
 });
 app.onError((error, c) => {
+  if (error instanceof HTTPException) return error.getResponse();
   const isBadRequest =
     /^(INVALID_|POSITION_)/.test(Reflect.get(error, "code")) || error instanceof SyntaxError;
   return c.json({ refusal: error.message }, isBadRequest ? 400 : 503);

@@ -36,7 +36,9 @@ async function openTabs(url, count, options = {}) {
 
 /** The history's rows, oldest first. */
 const historyOf = (page) =>
-  page.$$eval("#history li", (rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent)).reverse());
+  page.$$eval("#history li", (rows) =>
+    rows.map((row) => [...row.children].map((cell) => cell.textContent)).reverse(),
+  );
 
 async function bid(page, bidder, dollars) {
   await page.getByLabel("Your name").fill(bidder);
@@ -54,56 +56,65 @@ async function postgresUrl() {
 test.each([
   ["SQLite", () => ""],
   ["Postgres", postgresUrl],
-])("on %s, two tabs bid through a kill and a rolling restart, and the lot closes on time", async (store, databaseUrl) => {
-  const { line, url, get } = await startAuction(OPEN_SECONDS, await databaseUrl());
-  expect(line).toContain(store);
-  const tabs = await openTabs(url, 2);
-  const placed = [];
-  async function bothBid() {
-    for (const [index, tab] of tabs.entries()) {
-      const [bidder, dollars] = [`Tab ${index + 1}`, placed.length + 1];
-      expect(await bid(tab, bidder, dollars)).toBe(`Your bid of $${dollars} is in.`);
-      placed.push([`${dollars}`, bidder, `$${dollars}`]);
+])(
+  "on %s, two tabs bid through a kill and a rolling restart, and the lot closes on time",
+  async (store, databaseUrl) => {
+    const { line, url, get } = await startAuction(OPEN_SECONDS, await databaseUrl());
+    expect(line).toContain(store);
+    const tabs = await openTabs(url, 2);
+    const placed = [];
+    async function bothBid() {
+      for (const [index, tab] of tabs.entries()) {
+        const [bidder, dollars] = [`Tab ${index + 1}`, placed.length + 1];
+        expect(await bid(tab, bidder, dollars)).toBe(`Your bid of $${dollars} is in.`);
+        placed.push([`${dollars}`, bidder, `$${dollars}`]);
+      }
     }
-  }
-  /** Presses a button, bids until its work is over, and gives the processes that it replaced. */
-  async function bidThrough(tab, name) {
-    const before = await get("processes");
-    const [response] = await Promise.all([tab.waitForResponse(/kill$|roll$/), tab.getByRole("button", { name }).click()]);
-    expect(response.status()).toBe(202);
-    do await bothBid();
-    while ((await get("processes")).isBusy);
-    const { servers } = await get("processes");
-    const replaced = servers.filter(({ pid, state }, at) => state === "up" && pid !== before.servers[at].pid);
-    return replaced.map((server) => server.name);
-  }
+    /** Presses a button, bids until its work is over, and gives the processes that it replaced. */
+    async function bidThrough(tab, name) {
+      const before = await get("processes");
+      const [response] = await Promise.all([
+        tab.waitForResponse(/kill$|roll$/),
+        tab.getByRole("button", { name }).click(),
+      ]);
+      expect(response.status()).toBe(202);
+      do await bothBid();
+      while ((await get("processes")).isBusy);
+      const { servers } = await get("processes");
+      const replaced = servers.filter(
+        ({ pid, state }, at) => state === "up" && pid !== before.servers[at].pid,
+      );
+      return replaced.map((server) => server.name);
+    }
 
-  await bothBid();
-  const { owner, closesAt } = await eventually(async () => {
-    const [lot] = await get("lots");
-    expect(await tabs[0].locator(".owner").first().textContent()).toBe(`On process ${lot.owner}`);
-    return lot;
-  });
-  expect(await bidThrough(tabs[0], `Kill this lot's owner, ${owner}`)).toEqual([owner]);
-  expect(await bidThrough(tabs[1], "Restart all three")).toEqual(["A", "B", "C"]);
-  await bothBid();
+    await bothBid();
+    const { owner, closesAt } = await eventually(async () => {
+      const [lot] = await get("lots");
+      expect(await tabs[0].locator(".owner").first().textContent()).toBe(`On process ${lot.owner}`);
+      return lot;
+    });
+    expect(await bidThrough(tabs[0], `Kill this lot's owner, ${owner}`)).toEqual([owner]);
+    expect(await bidThrough(tabs[1], "Restart all three")).toEqual(["A", "B", "C"]);
+    await bothBid();
 
-  const history = [...placed, [`${placed.length + 1}`, "Sold to Tab 2", `$${placed.length}`]];
-  for (const tab of tabs) {
-    await tab.locator("#history .closed").waitFor({ timeout: 2 * OPEN_SECONDS * 1000 });
-    expect(await historyOf(tab)).toEqual(history);
-  }
-  const closed = await tabs[0].evaluate(
-    () =>
-      new Promise((resolve) => {
-        new EventSource("/lots/sextant/events").onmessage = ({ data }) => JSON.parse(data).at && resolve(JSON.parse(data));
-      }),
-  );
-  expect(Date.parse(closed.at)).toBeGreaterThanOrEqual(closesAt);
-  expect(Date.parse(closed.at) - closesAt).toBeLessThan(LATEST_CLOSE_MS);
-  await tabs[1].reload();
-  await eventually(async () => expect(await historyOf(tabs[1])).toEqual(history));
-});
+    const history = [...placed, [`${placed.length + 1}`, "Sold to Tab 2", `$${placed.length}`]];
+    for (const tab of tabs) {
+      await tab.locator("#history .closed").waitFor({ timeout: 2 * OPEN_SECONDS * 1000 });
+      expect(await historyOf(tab)).toEqual(history);
+    }
+    const closed = await tabs[0].evaluate(
+      () =>
+        new Promise((resolve) => {
+          new EventSource("/lots/sextant/events").onmessage = ({ data }) =>
+            JSON.parse(data).at && resolve(JSON.parse(data));
+        }),
+    );
+    expect(Date.parse(closed.at)).toBeGreaterThanOrEqual(closesAt);
+    expect(Date.parse(closed.at) - closesAt).toBeLessThan(LATEST_CLOSE_MS);
+    await tabs[1].reload();
+    await eventually(async () => expect(await historyOf(tabs[1])).toEqual(history));
+  },
+);
 
 test("on a phone's width, with only a keyboard, a bidder's name stays text", async () => {
   const { url } = await startAuction(600);

@@ -4,7 +4,7 @@ import { chromium } from "playwright-core";
 import { cachedTool } from "../../scripts/cached-tool.js";
 
 /** The Chromium that FLINTWIRE_CHROMIUM names, else the one on the PATH, else Debian's, unpacked into the cache. */
-function findChromium() {
+export function findChromium() {
   const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = process.env.FLINTWIRE_CHROMIUM || onPath.find(existsSync);
   if (executablePath) return { executablePath };
@@ -20,6 +20,10 @@ function findChromium() {
 
 /** A browser that can reach nothing but loopback. */
 export function launchChromium() {
-  const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  ];
   return chromium.launch({ ...findChromium(), args });
 }

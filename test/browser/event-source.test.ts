@@ -11,7 +11,8 @@ test("a browser gets each entry once and unchanged, whatever text it holds, whil
   let env = await createEnv();
   const statuses = [];
   const { url } = await httpServer(async (request) => {
-    if (!request.url.endsWith("/events")) return new Response("<title>Feed</title>", { headers: { "content-type": "text/html" } });
+    if (!request.url.endsWith("/events"))
+      return new Response("<title>Feed</title>", { headers: { "content-type": "text/html" } });
     const response = await sseResponse(request, env.endpointRef(uri), { type: "watch" });
     // The first reconnection finds the env that has shut down.
     if (statuses.push(response.status) === 2) env = await createEnv();
@@ -30,7 +31,9 @@ test("a browser gets each entry once and unchanged, whatever text it holds, whil
   feed.append(...texts.slice(1));
   await page.waitForFunction(() => window.got.length >= 3);
   const got = await page.evaluate(() => window.got);
-  expect(got.map(([id, data]) => [id, JSON.parse(data)])).toEqual(texts.map((text, at) => [`${at + 1}`, text]));
+  expect(got.map(([id, data]) => [id, JSON.parse(data)])).toEqual(
+    texts.map((text, at) => [`${at + 1}`, text]),
+  );
   expect([statuses, feed.asks.items]).toEqual([
     [200, 200, 200],
     [undefined, 1],

@@ -15,7 +15,9 @@ async function nginxBefore(upstream) {
   const folder = mkdtempSync(join(tmpdir(), "flintwire-nginx-"));
   const { port, close } = await mockServer(() => {});
   await close();
-  const scratch = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map((name) => `${name}_temp_path ${name};`);
+  const scratch = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(
+    (name) => `${name}_temp_path ${name};`,
+  );
   writeFileSync(
     join(folder, "nginx.conf"),
     `daemon off; master_process off; pid nginx.pid; events {}

@@ -51,18 +51,21 @@ test.each([
   ]);
 });
 
-test.each(["host", "caller"])("the shutdown of the %s ends its followers and responses, and waits for none", async (who) => {
-  const { env, key } = (await setUp())[who];
-  const follower = follow(key, WATCH);
-  const events = blocksOf(await sseResponse(new Request("http://127.0.0.1/"), key, WATCH));
-  await Promise.all([follower.next(), events.next().then(events.next)]);
-  const ended = failureOf(follower.next());
-  expect((await env.shutdown()).timedOut).toBe(false);
-  expect((await ended).code).toBe("ENV_STOPPED");
-  expect([await events.next(), await events.next()]).toEqual([": ENV_STOPPED", undefined]);
-  const late = await sseResponse(new Request("http://127.0.0.1/"), key, WATCH);
-  expect([late.status, await late.text()]).toEqual([200, expect.stringContaining(": ENV_STOPPED")]);
-});
+test.each(["host", "caller"])(
+  "the shutdown of the %s ends its followers and responses, and waits for none",
+  async (who) => {
+    const { env, key } = (await setUp())[who];
+    const follower = follow(key, WATCH);
+    const events = blocksOf(await sseResponse(new Request("http://127.0.0.1/"), key, WATCH));
+    await Promise.all([follower.next(), events.next().then(events.next)]);
+    const ended = failureOf(follower.next());
+    expect((await env.shutdown()).timedOut).toBe(false);
+    expect((await ended).code).toBe("ENV_STOPPED");
+    expect([await events.next(), await events.next()]).toEqual([": ENV_STOPPED", undefined]);
+    const late = await sseResponse(new Request("http://127.0.0.1/"), key, WATCH);
+    expect([late.status, await late.text()]).toEqual([200, expect.stringContaining(": ENV_STOPPED")]);
+  },
+);
 
 test("a follower does not go on asking through a cluster that its process has left", async () => {
   const { host } = await setUp();

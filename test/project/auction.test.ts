@@ -3,9 +3,13 @@ import { expect, test } from "vitest";
 import { startAuction } from "../support/auction.js";
 
 test("the auction's server logic is under 110 lines, with no SQL, retry, cursor or timer of its own", () => {
-  const code = ["lot", "server", "store"].map((name) => readFileSync(`examples/auction/${name}.ts`, "utf8")).join("");
+  const code = ["lot", "server", "store"]
+    .map((name) => readFileSync(`examples/auction/${name}.ts`, "utf8"))
+    .join("");
   expect(code.match(/\n/g).length).toBeLessThan(110);
-  expect(code).not.toMatch(/SELECT|INSERT|UPDATE|setTimeout|setInterval|node:timers|\b(while|for) \(|last-event-id/);
+  expect(code).not.toMatch(
+    /SELECT|INSERT|UPDATE|setTimeout|setInterval|node:timers|\b(while|for) \(|last-event-id/,
+  );
 });
 
 test("the auction starts with no set-up, counts a repeated bid once, refuses bad ones, and leaves no process", async () => {
@@ -16,8 +20,12 @@ test("the auction starts with no set-up, counts a repeated bid once, refuses bad
     return (await fetch(`${url}lots/${lot}/bids`, request)).status;
   };
   const ada = (cents) => JSON.stringify({ bidder: "Ada", cents });
-  expect([await bid("a", ada(500)), await bid("a", ada(500)), await bid("b", ada(500))]).toEqual([200, 200, 409]);
-  expect([await bid("c", ada(-1)), await bid("d", "{"), await bid("e", ada(900), "constructor")]).toEqual([400, 400, 404]);
+  expect([await bid("a", ada(500)), await bid("a", ada(500)), await bid("b", ada(500))]).toEqual([
+    200, 200, 409,
+  ]);
+  expect([await bid("c", ada(-1)), await bid("d", "{"), await bid("e", ada(900), "constructor")]).toEqual([
+    400, 400, 404,
+  ]);
   expect(await bid("f", " ".repeat(2000))).toBe(413);
   for (const id of ["x", "2"])
     expect((await fetch(`${url}lots/sextant/events`, { headers: { "last-event-id": id } })).status).toBe(400);
