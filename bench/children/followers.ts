@@ -70,7 +70,8 @@ export function startReading(count: number): void {
   async function read(follower: (typeof followers)[number]): Promise<void> {
     for (let expected = from + 1; expected <= position; expected++) {
       const { value: entry } = await follower.next();
-      if (entry.position !== expected) throw new Error(`Entry ${entry.position} came in place of ${expected}`);
+      if (entry.position !== expected)
+        throw new Error(`Entry ${entry.position} came in place of ${expected}`);
       delaysUs.record(Math.max(1, Math.round((nowMs() - entry.value.dueAt) * 1000)));
     }
   }

@@ -55,7 +55,8 @@ export const feeds: Workload[] = [
   },
   {
     name: "follower-memory",
-    title: "10,000 followers of one durable key, while they wait for an entry and once they have stopped reading",
+    title:
+      "10,000 followers of one durable key, while they wait for an entry and once they have stopped reading",
     async measure(run) {
       const { host, reader } = await start(run, "memory");
       const before = { host: await heapKiB(host), reader: await heapKiB(reader) };

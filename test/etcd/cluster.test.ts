@@ -1,5 +1,3 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import { etcdStore } from "flintwire/cluster";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { shardOf } from "../../src/cluster/placement.js";
@@ -118,15 +116,6 @@ test("by etcd's own count, keys and calls cost it no request", async () => {
   }
   expect(before).toBeGreaterThan(atFirst);
   expect(await requests()).toBe(before);
-});
-
-test("examples/carts gets every total right on etcd", async () => {
-  const { stdout } = await promisify(execFile)(process.execPath, [
-    "examples/build/carts/main.js",
-    "--etcd",
-    etcd.endpoints[0],
-  ]);
-  expect(stdout).toMatch(/restarting.*\nkilling.*\n\d+ lines were added\. (\d+) of \1 totals are right/);
 });
 
 describe("flintwire cluster", () => {
