@@ -49,7 +49,7 @@ export class Writer {
     }
     if (this.#turn !== UNTRACKED && (!this.#turn || turns.getStore() !== this.#turn)) {
       const text = `Only the factory, a handler or a hook of key ${quote(state.key)} may write its storage`;
-      throw new RpcError("PERMISSION_DENIED", `${text}. Have detached work or a timer send to context.self`);
+      throw new RpcError("INVALID_OPTION", `${text}. Have detached work or a timer send to context.self`);
     }
     if (loadedBytes > 0 && state.snapshot.bytes + loadedBytes > MAX_LOADED_BYTES) {
       throw pastLimit("The key's values and alarms", MAX_LOADED_BYTES, "Keep what grows in a map or a log");

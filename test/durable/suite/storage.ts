@@ -220,7 +220,7 @@ export function storageTests(makeStore) {
     await host();
     await Promise.all([it.forKey("k").ask({ type: "detach" }), it.forKey("k").ask({ type: "wait" })]);
     write("k");
-    expect(codes).toEqual(Array(3).fill("PERMISSION_DENIED"));
+    expect(codes).toEqual(Array(3).fill("INVALID_OPTION"));
     expect(await valuesOf("k")).toEqual({ own: 1 });
   });
 
