@@ -33,7 +33,9 @@ export class KeyValue<T> implements StoredValue<T> {
     const growth = (value ? sizeOf(name, value) : 0) - (before ? sizeOf(name, before) : 0);
     this.#writer.check(growth);
     if (!value && !before) return;
-    const values = new Map(snapshot.values);
+    // Most keys have one value, and copying a Map is slow even then.
+    const values =
+      before && snapshot.values.size === 1 ? new Map<string, Encoded>() : new Map(snapshot.values);
     if (value) values.set(name, value);
     else values.delete(name);
     this.#writer.state.write().snapshot = { ...snapshot, values, bytes: snapshot.bytes + growth };

@@ -2,8 +2,9 @@ import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import { memoryStore } from "flintwire/cluster";
 import { observeStats } from "flintwire/otel";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { nextTurn } from "../../src/common/waiting.js";
 import { faulty, testCluster } from "../cluster/support.js";
-import { failureOf } from "../support/envs.js";
+import { deferred, failureOf } from "../support/envs.js";
 import { eventually, scripted } from "./support.js";
 
 const HOUR_MS = 3_600_000;
@@ -55,6 +56,35 @@ test("an alarm whose handler never ends rings again once its endpoint has been a
   };
   await run((storage) => storage.setAlarm("a", 0, message(ring)));
   await eventually(async () => expect(await valuesOf("k")).toEqual({ try: 2 }));
+});
+
+test("a pipelined key runs only so far ahead of a commit that hangs", async () => {
+  const { it, message, first, run } = await scripted(memoryStore(), { pipelined: true });
+  const commit = first.way.hold("commit");
+  let started = 0;
+  const write = message((storage) => storage.value("v").set(++started));
+  const replies = [it.forKey("k").ask(write)];
+  await commit.reached;
+  for (let i = 0; i < 5000; i++) replies.push(it.forKey("k").ask(write));
+  await eventually(() => expect(first.env.stats().endpoints.at(-1).queued).toBe(5000 - 4096));
+  await run(Date.now, "other");
+  expect(started).toBe(1 + 4096);
+  commit.release();
+  await Promise.all(replies);
+  expect(started).toBe(5001);
+});
+
+test.each(["freeze", "kill"])("network.%s cuts a host off from the state", async (fault) => {
+  const { run, first, network, stored } = await scripted(memoryStore());
+  const wrote = deferred();
+  run((storage) => {
+    storage.value("v").set(1);
+    wrote.resolve(network[fault](first.env));
+  }).catch(() => {});
+  await wrote.promise;
+  for (let i = 0; i < 10; i++) await nextTurn();
+  expect(await stored("k")).toBeUndefined();
+  await network.kill(first.env);
 });
 
 test("a host that has left asks its store for nothing more", async () => {
