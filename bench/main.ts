@@ -10,6 +10,7 @@ import { cluster } from "./suites/cluster.js";
 import { codec } from "./suites/codec.js";
 import { groups } from "./suites/groups.js";
 import { headline } from "./suites/headline.js";
+import { keys } from "./suites/keys.js";
 import { links } from "./suites/links.js";
 import { peers } from "./suites/peers.js";
 import { scale } from "./suites/scale.js";
@@ -27,6 +28,7 @@ const SUITES: Record<string, Workload[]> = {
   threads,
   groups,
   cluster,
+  keys,
   cli,
 };
 

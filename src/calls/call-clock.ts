@@ -8,6 +8,8 @@ export class CallClock {
   readonly defaultTimeoutMs: number;
   readonly deadlines = new Deadlines();
   readonly keepAlive: Pick<KeepAlive, "hold" | "release">;
+  /** How many calls have begun and not ended. */
+  pending = 0;
 
   constructor(defaultTimeoutMs: number, keepAlive: CallClock["keepAlive"]) {
     this.defaultTimeoutMs = defaultTimeoutMs;
@@ -18,6 +20,7 @@ export class CallClock {
     // The deeper call goes first, so that a stack overflow cannot leave the process held open.
     this.deadlines.add(call, timeoutMs);
     this.keepAlive.hold();
+    this.pending++;
   }
 
   /** Aborts the call when its signal or its parent's fires. `AbortSignal.any` would leak memory at each call. */
@@ -31,6 +34,7 @@ export class CallClock {
   stop(call: Timed & Abortable, options: AskOptions | undefined): void {
     this.deadlines.remove(call);
     this.keepAlive.release();
+    this.pending--;
     if (options?.signal) unwatchAbort(options.signal, call);
     if (options?.parent) unwatchAbort(options.parent.signal, call);
   }

@@ -26,6 +26,9 @@ export interface HostSetup {
 const MOVES_AT_ONCE = 8;
 /** The first round of a handoff outlasts the second that open streams get. Each later round is twice as long. */
 const FIRST_ROUND_MS = 1250;
+/** A round goes on for up to this many looks while the env awaits no reply. A hook may still wait, through HTTP. */
+const QUIET_LOOKS = 40;
+const LOOK_MS = 100;
 /** From a round this long, the messages that a key has accepted and not begun go to its next owner. */
 const HURRIED_ROUND_MS = 10_000;
 /** A host that leaves hurries after this part of its time, which keeps the rest for onStop. */
@@ -190,11 +193,16 @@ export class ShardHost {
 
   /** Resolves when the shards have no endpoint. It does in the end, since hookTimeoutMs bounds each step of a stop. */
   async #drain(grants: readonly Grant[]): Promise<void> {
+    const { clock } = this.#setup.parts.routing.parts;
     for (let roundMs = FIRST_ROUND_MS; ; roundMs *= 2) {
       for (const grant of grants) this.#closed.add(grant);
       const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant))).then(() => {});
       if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
       if (await finishesWithin(roundMs, stopped)) return;
+      // Letting messages in costs one more onStop, so it waits while no hook here can be waiting for an ask.
+      for (let looks = 0; looks < QUIET_LOOKS && clock.pending === 0; looks++) {
+        if (await finishesWithin(LOOK_MS, stopped)) return;
+      }
       // An endpoint that started now might not have the time to stop.
       if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return stopped;
       // A handler or hook may be asking another key of these shards, so the messages that wait are let in.

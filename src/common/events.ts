@@ -148,12 +148,12 @@ export class Events {
     this.#publish("flintwire:retry", event);
   }
 
-  /** For a fault that puts data at risk, so Node prints it if there is no logger. */
-  error(text: string): void {
+  /** For a fault that puts data at risk, so Node prints it if there is no logger, unless it is a repeat. */
+  error(text: string, isRepeat = false): void {
     this.#publish("flintwire:warning", { text });
     this.#log("error", {}, text);
     const { logger, emitWarnings = true } = this.#listeners;
-    if (!logger && emitWarnings) process.emitWarning(printable(text), "FlintwireWarning");
+    if (!logger && emitWarnings && !isRepeat) process.emitWarning(printable(text), "FlintwireWarning");
   }
 
   debug(fields: object, text: string): void {

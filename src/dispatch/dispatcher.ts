@@ -30,6 +30,10 @@ type DispatcherLimits = Pick<
   | "slowHandlerMs"
 >;
 
+interface DispatcherEvents extends InboxEvents {
+  error(text: string, isRepeat: boolean): void;
+}
+
 export interface EndpointData {
   readonly name: string;
   readonly ref: EndpointRef;
@@ -48,7 +52,7 @@ export class Dispatcher implements InboxOwner {
   readonly env: object;
   readonly limits: DispatcherLimits;
   readonly crowded: Load;
-  readonly events: InboxEvents;
+  readonly events: DispatcherEvents;
   readonly loop = new MessageLoop();
   readonly slowHandlers: SlowHandlers;
   /** A closed family stays until its last endpoint has ended. */
@@ -67,7 +71,7 @@ export class Dispatcher implements InboxOwner {
   /** While draining, endpoints can still call each other, but peers are turned away. */
   #state: "open" | "draining" | "closed" = "open";
 
-  constructor(env: object, limits: DispatcherLimits, events: InboxEvents, exportsChanged: () => void) {
+  constructor(env: object, limits: DispatcherLimits, events: DispatcherEvents, exportsChanged: () => void) {
     this.env = env;
     this.limits = limits;
     this.events = events;

@@ -28,7 +28,7 @@ export class Family implements KeyOwner, Runnable {
   readonly env: object;
   readonly limits: InboxOwner["limits"];
   readonly crowded: Load;
-  readonly events: InboxOwner["events"];
+  readonly events: Dispatcher["events"];
   readonly loop: InboxOwner["loop"];
   readonly slowHandlers: Dispatcher["slowHandlers"];
   /** What waits for all the keys together. */
@@ -49,6 +49,7 @@ export class Family implements KeyOwner, Runnable {
   readonly #sweeper: NodeJS.Timeout | undefined;
   /** Where the last search for room ended. */
   #hand: Iterator<Key, undefined> | undefined;
+  #hasOverrun = false;
   #drained: Promise<void> | undefined;
   #impatient: { readonly peer: Peer; readonly error: RpcError } | undefined;
 
@@ -196,6 +197,12 @@ export class Family implements KeyOwner, Runnable {
     if (!isClean) this.#dispatcher.abandonedKeys++;
     for (const total of ["handled", "failed", "waitMs", "runMs"] as const)
       this.past[total] += member.inbox[total];
+  }
+
+  /** One dead database can hang every key, so Node prints only the first. */
+  reportOverrun(text: string): void {
+    this.events.error(text, this.#hasOverrun);
+    this.#hasOverrun = true;
   }
 
   forget(key: Key): void {

@@ -15,6 +15,7 @@ export interface KeyOwner extends MemberOwner {
   makeRoom(name: string): Promise<void> | RpcError | undefined;
   added(member: FamilyMember): void;
   stopping(member: FamilyMember): void;
+  reportOverrun(text: string): void;
   forget(key: Key): void;
 }
 
@@ -114,10 +115,9 @@ export class Key implements KeyActions<Fence> {
   }
 
   overran(step: Step): RpcError {
-    const { events, setup } = this.#owner;
     const what = this.#member.inbox.lifecycle.state === "stopped" ? "detached work" : step;
-    const text = `its ${what} did not end within hookTimeoutMs (${setup.hookTimeoutMs})`;
-    events.warning(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
+    const text = `its ${what} did not end within hookTimeoutMs (${this.#owner.setup.hookTimeoutMs})`;
+    this.#owner.reportOverrun(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
     return startFailed(this.name, new RpcError("TIMEOUT", text));
   }
 

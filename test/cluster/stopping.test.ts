@@ -36,6 +36,24 @@ describe("a host that shuts down", () => {
     expect([early, await report]).toMatchObject([[], CLEAN]);
   });
 
+  test("starts no key for other processes while its own are slow to save", async () => {
+    const { host, join } = testCluster({ shards: 1, leaseMs: 600_000 });
+    const [started, saving] = [[], deferred()];
+    const old = await host((key) => ({
+      onStart: () => started.push(key),
+      // This outlasts the round after which a handoff lets in what a hook may be waiting for.
+      onStop: () => saving.resolve() ?? new Promise((resolve) => setTimeout(resolve, 1800)),
+      receiveAndReply() {},
+    }));
+    const { it } = await join();
+    await it.forKey("slow").ask(0);
+    const report = old.env.shutdown({ timeoutMs: 120_000 });
+    await saving.promise;
+    const reply = it.forKey("new").ask(0);
+    await host(labelled("next"));
+    expect([await reply, await report, started]).toMatchObject([{ label: "next" }, CLEAN, ["slow"]]);
+  });
+
   test("stops 100,000 keys, and lets the event loop turn between them", { timeout: 180_000 }, async () => {
     let [stops, mostInATurn, isOver] = [0, 0, false];
     const create = () => ({ onStop: () => void stops++, receiveAndReply() {} });
@@ -189,12 +207,12 @@ describe("a stream in a key's reply", () => {
 
 test("a hook that never ends does not keep a shard from moving", async () => {
   const { host, settled } = testCluster({ shards: 16 });
-  const first = await host(() => ({ onStop: never, receiveAndReply() {} }), {
-    keyed: { hookTimeoutMs: 100 },
-  });
+  const errors = [];
+  const logger = { debug() {}, warn() {}, error: (_fields, text) => errors.push(text) };
+  const create = () => ({ onStop: never, receiveAndReply() {} });
+  const first = await host(create, { keyed: { hookTimeoutMs: 100 }, env: { logger } });
   await askEach(first.it, keysUpTo(200));
-  const second = await host(labelled("b"));
-  await settled([first, second]);
+  await settled([first, await host(labelled("b"))]);
   await first.cluster.leave({ timeoutMs: 60_000 });
-  expect(first.warnings.items.filter((text) => text.includes("its onStop did not end"))).toHaveLength(200);
+  expect(errors.filter((text) => text.includes("its onStop did not end"))).toHaveLength(200);
 });

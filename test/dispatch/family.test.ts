@@ -9,7 +9,8 @@ const eventually = (check) => vi.waitFor(check, { timeout: 40_000, interval: 10 
 /** A server with the family "room", and a client. `at(key)` is the client's ref. */
 async function rooms(create, options = {}, envOptions = {}) {
   const [warnings, letters] = [recorder(), recorder()];
-  const logger = { debug() {}, error() {}, warn: (_fields, text) => warnings.push(text) };
+  const log = (_fields, text) => warnings.push(text);
+  const logger = { debug() {}, error: log, warn: log };
   const server = await createEnv({ port: 0, logger, slowHandlerMs: Infinity, ...envOptions });
   const client = await createEnv({ onDeadLetter: letters.push });
   const all = { create, fenceFor: () => OPEN, idleMs: Infinity, maxEndpoints: Infinity, ...options };
@@ -214,6 +215,16 @@ describe("a shutdown", () => {
     await env.shutdown();
     expect(vi.getTimerCount()).toBe(0);
   });
+});
+
+test("without a logger, the first abandoned key of a family is a warning of the process", async () => {
+  const warned = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
+  onTestFinished(() => warned.mockRestore());
+  const { at } = await rooms(never, { hookTimeoutMs: 20 }, { logger: undefined });
+  for (const key of ["a", "b"]) await failureOf(at(key).ask(0));
+  expect(warned.mock.calls).toEqual([
+    [expect.stringContaining('"#room#a" is abandoned'), "FlintwireWarning"],
+  ]);
 });
 
 test("a stuck handler is reported while it is stuck, and once", async () => {
