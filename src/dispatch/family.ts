@@ -109,7 +109,8 @@ export class Family implements KeyOwner, Runnable {
 
   /** The endpoints behind `fence` stop without the messages that they have not begun, which wait for the next. */
   hurry(fence: Fence): void {
-    for (const member of [...(this.#members.get(fence) ?? [])]) if (!member.hasEnded) member.life.discard();
+    const behind = [...(this.#members.get(fence) ?? [])].filter(({ inbox }) => inbox.backlog.messages > 0);
+    for (const member of behind) if (!member.hasEnded) member.life.discard();
   }
 
   /** From now on an ask of `peer` fails with `error`, rather than wait for its key's next endpoint. */
