@@ -274,7 +274,8 @@ class JoinedCluster implements Cluster {
     durable?: DurableHost,
   ): Promise<KeyedRef<P>> {
     const ref = this.keyedRef<P>(name);
-    const family = { create, idleMs, maxEndpoints, hookTimeoutMs, isDurable: durable !== undefined };
+    const { passOn } = this.#routers.get(name) as KeyRouter;
+    const family = { create, idleMs, maxEndpoints, hookTimeoutMs, passOn, isDurable: durable !== undefined };
     const host = new ShardHost({
       name,
       shards: this.#shards,

@@ -5,6 +5,7 @@ import { familyPrefix } from "../common/family-name.js";
 import { checkOption, checkOptions } from "../common/options.js";
 import type { AskOf, AskOptions } from "../common/ref.js";
 import { setDeadline } from "../common/waiting.js";
+import type { InboxMessage } from "../dispatch/inbox-message.js";
 import type { Parts } from "../env/parts.js";
 import type { KeyRef } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
@@ -96,6 +97,12 @@ export class KeyRouter implements KeyedRef {
     const route = this.#routes.get(shard) ?? this.#open(shard);
     return new ClusterKeyRef(this.#setup.parts.caller, this.#prefix + key, route);
   }
+
+  /** Routes a send that has passed the outgoing interceptors already. */
+  readonly passOn = (key: string, { content, metadata }: InboxMessage): void => {
+    const ref = this.forKey(key);
+    ref.route.send(ref, content, metadata);
+  };
 
   /** This process hosts the keys, and is leaving. Its hooks must not wait for an owner that will never come. */
   hostLeaves(): void {

@@ -199,8 +199,8 @@ export class ShardHost {
       const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant))).then(() => {});
       if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
       if (await finishesWithin(roundMs, stopped)) return;
-      // Letting messages in costs one more onStop, so it waits while no hook here can be waiting for an ask.
-      for (let looks = 0; looks < QUIET_LOOKS && clock.pending === 0; looks++) {
+      // Letting messages in costs one more onStop, so a host that leaves waits while no hook can need that.
+      for (let looks = 0; this.#leaveBy && looks < QUIET_LOOKS && clock.pending === 0; looks++) {
         if (await finishesWithin(LOOK_MS, stopped)) return;
       }
       // An endpoint that started now might not have the time to stop.

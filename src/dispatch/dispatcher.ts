@@ -133,7 +133,7 @@ export class Dispatcher implements InboxOwner {
 
   find(name: string): EndpointData | undefined {
     const inbox = this.#familyOf(name)?.find(name);
-    return inbox ? { name, ref: inbox.ref, inbox } : this.#endpoints.get(name);
+    return this.#endpoints.get(name) ?? (inbox && { name, ref: inbox.ref, inbox });
   }
 
   readonly lifecycleOf = (name: string): Lifecycle | undefined => this.find(name)?.inbox.lifecycle;
@@ -217,6 +217,7 @@ export class Dispatcher implements InboxOwner {
   /** Gives up on whatever draining left, and counts it. */
   close(reason: RpcError): Left {
     this.#state = "closed";
+    this.slowHandlers.close();
     const total = { queued: 0, running: 0 };
     for (const inbox of this.#inboxes) {
       const left = inbox.abandon(reason);

@@ -31,8 +31,8 @@ export interface Endpoint {
   /** Both may return a promise, or a DetachedReply. */
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown;
   runHook(hook: Hook, context: HookContext): unknown;
-  /** Told before each turn while messages wait, so that it can have them taken out of the inbox. */
-  beforeMessage?(): void;
+  /** Called before each turn while messages wait. An endpoint that may no longer answer has them taken away. */
+  checkFence?(): void;
   /** Told when messages wait for a free slot, so that it can get them ready. They stay in the inbox. */
   prefetch?(backlog: Backlog): void;
 }

@@ -20,8 +20,7 @@ const STREAM_GRACE_MS = 1000;
 export interface MemberOwner extends InboxOwner {
   readonly setup: FamilySetup;
   started(member: FamilyMember): void;
-  /** `isClean` is false if the member was abandoned, or lost its fence before it had stopped. */
-  ended(member: FamilyMember, isClean: boolean): void;
+  ended(member: FamilyMember): void;
 }
 
 export interface MemberSetup {
@@ -41,6 +40,8 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   readonly inbox: Inbox;
   usedAt: number = clockMs();
   hasEnded = false;
+  /** False if the member was abandoned, or lost its fence before it had stopped. */
+  hasEndedCleanly = false;
   readonly #owner: MemberOwner;
   #after: Promise<void> | undefined;
   #endpoint: Endpoint | undefined;
@@ -87,7 +88,8 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     return this.#endpoint?.runHook(hook, context);
   }
 
-  beforeMessage(): void {
+  /** Discards the endpoint if its fence is lost. */
+  checkFence(): void {
     if (!this.hasEnded && this.fence.check()) this.discard();
   }
 
@@ -157,14 +159,15 @@ export class FamilyMember implements Endpoint, StreamKeeper {
 
   #finish(isClean: boolean): void {
     this.hasEnded = true;
-    this.#owner.ended(this, isClean);
+    this.hasEndedCleanly = isClean;
+    this.#owner.ended(this);
     this.#end?.wake();
   }
 
   async #start(hook: Hook, context: HookContext): Promise<unknown> {
     if (this.#after) await this.#after;
     this.#after = undefined;
-    this.beforeMessage();
+    this.checkFence();
     if (this.#isDiscarded) return undefined;
     try {
       this.life.entered("create");
@@ -181,7 +184,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
       return outcome;
     } catch (cause) {
       // The loss of the fence may be what broke the start, and it tells the callers to go elsewhere.
-      this.beforeMessage();
+      this.checkFence();
       if (!this.hasEnded) this.life.startFailed(startFailed(this.name, cause));
       throw cause;
     }

@@ -1,6 +1,7 @@
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import type { RpcError } from "../common/errors.js";
 import type { Endpoint } from "./endpoint.js";
+import type { InboxMessage } from "./inbox-message.js";
 
 /** The right of some endpoints to answer, which they may lose at any moment. */
 export interface Fence {
@@ -28,5 +29,7 @@ export interface FamilySetup {
   refTo(name: string): EndpointRef;
   /** The fence for an endpoint that starts now, or a promise after which to ask again. It throws to refuse. */
   fenceFor(name: string): Fence | Promise<void>;
+  /** Sends on to the key's next owner what an endpoint sent to `context.self` during its handoff. */
+  readonly passOn: ((message: InboxMessage) => void) | undefined;
   create(handle: KeyHandle, fence: Fence): Promise<Endpoint>;
 }

@@ -87,9 +87,10 @@ export class Family implements KeyOwner, Runnable {
 
   post(message: InboxMessage, limit: Load): Backlog | undefined {
     const name = message.endpoint;
-    // A message that waits behind a slow handler is refused as soon as the next one shows the fence to be lost.
-    this.#keys.get(name)?.member?.beforeMessage();
-    const key = this.#keys.get(name) ?? this.#newKey(name);
+    const known = this.#keys.get(name);
+    // If the fence is lost, the messages behind a slow handler are refused now, and so ahead of this one.
+    known?.member?.checkFence();
+    const key = known?.life.accepts ? known : (this.#keys.get(name) ?? this.#newKey(name));
     const { backlog } = key;
     const refusal = this.#dispatcher.refusalOf(message, backlog, limit);
     if (refusal) {
@@ -98,7 +99,7 @@ export class Family implements KeyOwner, Runnable {
       return undefined;
     }
     key.post(message);
-    if (this.#impatient) this.#failImpatient(key);
+    if (key.waiting === backlog) this.#failIfImpatient(message);
     return backlog;
   }
 
@@ -116,7 +117,8 @@ export class Family implements KeyOwner, Runnable {
   /** From now on an ask of `peer` fails with `error`, rather than wait for its key's next endpoint. */
   failWaitingAsks(peer: Peer, error: RpcError): void {
     this.#impatient = { peer, error };
-    for (const key of this.#keys.values()) this.#failImpatient(key);
+    for (const { waiting } of this.#keys.values())
+      waiting?.forEach((each) => void this.#failIfImpatient(each));
   }
 
   close(): void {
@@ -157,7 +159,7 @@ export class Family implements KeyOwner, Runnable {
       const isIdle = this.#toStop.length === 0;
       const member = isIdle ? this.#idle.shift() : this.#toStop.shift();
       if (!member) return;
-      member.beforeMessage();
+      member.checkFence();
       if (!member.hasEnded && (!isIdle || this.#isIdle(member, now))) member.life.stop();
     }
     this.loop.schedule(this);
@@ -192,10 +194,10 @@ export class Family implements KeyOwner, Runnable {
     this.#dispatcher.nameFreed(member.name);
   }
 
-  ended(member: FamilyMember, isClean: boolean): void {
+  ended(member: FamilyMember): void {
     const members = this.#members.get(member.fence);
     if (members?.delete(member) && members.size === 0) this.#members.delete(member.fence);
-    if (!isClean) this.#dispatcher.abandonedKeys++;
+    if (!member.hasEndedCleanly) this.#dispatcher.abandonedKeys++;
     for (const total of ["handled", "failed", "waitMs", "runMs"] as const)
       this.past[total] += member.inbox[total];
   }
@@ -239,11 +241,9 @@ export class Family implements KeyOwner, Runnable {
     }
   }
 
-  #failImpatient({ waiting }: Key): void {
-    const { peer, error } = this.#impatient as { peer: Peer; error: RpcError };
-    waiting?.forEach((message) => {
-      if (message.wantsReply && message.source.peer === peer) message.refuse(error);
-    });
+  #failIfImpatient(message: InboxMessage): void {
+    if (message.wantsReply && message.source.peer === this.#impatient?.peer)
+      message.refuse(this.#impatient.error);
   }
 
   #isIdle(member: FamilyMember, now: number): boolean {

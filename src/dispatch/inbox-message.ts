@@ -48,6 +48,8 @@ export interface ReplyStream {
 export interface StreamKeeper {
   streamOpened(stream: ReplyStream): void;
   streamClosed(stream: ReplyStream): void;
+  /** Called before each item is sent. It releases the streams if their endpoint may no longer answer. */
+  checkFence(): void;
 }
 
 /** A request on its way to a handler. It stays encoded while it waits, so its size is its real cost. */

@@ -133,7 +133,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
 
   runNext(now: number): void {
     if (!this.#hasFreeSlot) return;
-    if (this.backlog.messages > 0) this.endpoint.beforeMessage?.();
+    if (this.backlog.messages > 0) this.endpoint.checkFence?.();
     const { backlog } = this;
     const next = backlog.shift();
     if (typeof next === "function") next();

@@ -6,6 +6,7 @@ import { FamilyMember, type MemberOwner } from "./family-member.js";
 import type { Fence } from "./family-setup.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { type KeyActions, KeyLife, type Step } from "./key-life.js";
+import { LocalAsk, LocalRoute } from "./local-route.js";
 import { isThenable, startFailed } from "./outcomes.js";
 
 /** What a key needs of its family. */
@@ -55,6 +56,7 @@ export class Key implements KeyActions<Fence> {
       this.#member.inbox.post(message);
       return;
     }
+    if (this.life.state === "stopping" && this.#refuseSelfAsk(message)) return;
     message.arrive();
     this.backlog.push(message);
     this.life.review();
@@ -90,7 +92,8 @@ export class Key implements KeyActions<Fence> {
   refuseWaiting(error: RpcError): void {
     const { waiting } = this;
     this.waiting = undefined;
-    waiting?.clear((message) => message.refuse(error));
+    const isHandedOver = error.code === "NOT_OWNER" && this.member?.hasEndedCleanly === true;
+    waiting?.clear((message) => (isHandedOver && this.#passOn(message)) || message.refuse(error));
   }
 
   beginStop(): void {
@@ -101,6 +104,7 @@ export class Key implements KeyActions<Fence> {
   takeBack(): void {
     if (this.#member.inbox.backlog.messages === 0) return;
     const accepted = this.#takeAccepted();
+    accepted.forEach((message) => void this.#refuseSelfAsk(message));
     this.waiting?.clear((message) => accepted.push(message));
     this.waiting = accepted;
   }
@@ -138,6 +142,27 @@ export class Key implements KeyActions<Fence> {
   /** The backlog is taken whole, so that its senders stay held back and nothing is copied. */
   #takeAccepted(): Backlog {
     return this.#member.inbox.replaceBacklog(this.#owner.newBacklog());
+  }
+
+  /** The next endpoint starts after the work that made this ask, so the ask would wait for itself. */
+  #refuseSelfAsk(message: InboxMessage): boolean {
+    if (!(message instanceof LocalAsk)) return false;
+    const text = `Endpoint ${quote(this.name)} is stopping, and takes no more asks through context.self`;
+    message.refuse(new RpcError("ENDPOINT_NOT_FOUND", text));
+    return true;
+  }
+
+  /** A send to `context.self` has no caller that would take it to the next owner. False if it is not passed on. */
+  #passOn(message: InboxMessage): boolean {
+    const { passOn } = this.#owner.setup;
+    if (!passOn || message.wantsReply || !(message.source instanceof LocalRoute)) return false;
+    try {
+      passOn(message);
+      message.finish();
+    } catch (error) {
+      message.refuse(error as RpcError);
+    }
+    return true;
   }
 
   #decided(refusal?: RpcError): void {

@@ -1,8 +1,8 @@
 import { clockMs, systemClock } from "../common/clock.js";
 import type { InboxMessage } from "./inbox-message.js";
 
-/** A handler is reported within this part of slowHandlerMs after it has become slow. */
-const LATENESS = 0.5;
+/** The longest time between two looks. An inbox that has stopped is kept in memory until the next one. */
+const LONGEST_PAUSE_MS = 500;
 
 export interface WatchedInbox {
   /** Belongs to {@link SlowHandlers}. */
@@ -15,6 +15,7 @@ export class SlowHandlers {
   readonly #slowMs: number;
   readonly #report: (endpoint: string, durationMs: number) => void;
   readonly #inboxes: WatchedInbox[] = [];
+  #cancelLook: (() => void) | undefined;
 
   constructor(slowMs: number, report: (endpoint: string, durationMs: number) => void) {
     this.#slowMs = slowMs;
@@ -25,7 +26,12 @@ export class SlowHandlers {
   watch(inbox: WatchedInbox): void {
     if (inbox.isWatched || this.#slowMs === Infinity) return;
     inbox.isWatched = true;
-    if (this.#inboxes.push(inbox) === 1) systemClock.after(this.#slowMs * LATENESS, () => this.#look());
+    if (this.#inboxes.push(inbox) > 1) return;
+    this.#cancelLook = systemClock.after(Math.min(this.#slowMs / 2, LONGEST_PAUSE_MS), () => this.#look());
+  }
+
+  close(): void {
+    this.#cancelLook?.();
   }
 
   #look(): void {

@@ -7,6 +7,7 @@ import { finishesWithin } from "../common/waiting.js";
 import type { Endpoint } from "../dispatch/endpoint.js";
 import { Family } from "../dispatch/family.js";
 import type { Fence, KeyHandle } from "../dispatch/family-setup.js";
+import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { intercepted } from "../dispatch/intercepted-endpoint.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import type { Protocol } from "./endpoint.js";
@@ -46,6 +47,8 @@ export interface HostedFamilyOptions<F extends Fence> extends Omit<FamilyOptions
   create(key: string, fence: F, handle: KeyHandle): Endpoint | Promise<Endpoint>;
   /** Whether its endpoints take an ask that has an idempotency key. */
   readonly isDurable?: boolean;
+  /** Sends on to the key's next owner what an endpoint sent to `context.self` during its handoff. */
+  passOn?(key: string, message: InboxMessage): void;
 }
 
 /** @internal */
@@ -181,7 +184,7 @@ export class Extensions {
 
   #hostFamily<F extends Fence>(name: string, options: HostedFamilyOptions<F>): Family {
     const { dispatcher, local } = this.#parts;
-    const { idleMs, maxEndpoints, hookTimeoutMs = 30_000, isDurable = false } = options;
+    const { idleMs, maxEndpoints, hookTimeoutMs = 30_000, isDurable = false, passOn } = options;
     const prefix = familyPrefix(name);
     return new Family(dispatcher, {
       prefix,
@@ -189,6 +192,7 @@ export class Extensions {
       maxEndpoints,
       hookTimeoutMs,
       isDurable,
+      passOn: passOn && ((message) => passOn(message.endpoint.slice(prefix.length), message)),
       refTo: (endpoint) => local.ref(endpoint),
       fenceFor: (endpoint) => options.fenceFor(endpoint.slice(prefix.length)),
       create: async (handle, fence) => {

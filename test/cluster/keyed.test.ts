@@ -155,6 +155,13 @@ describe("a keyed endpoint", () => {
     expect(runs).toBe(2);
   });
 
+  test("that is not durable refuses an idempotency key", async () => {
+    const { it } = await testCluster().host(counter);
+    const failure = await failureOf(it.forKey("k").ask({ type: "get" }, { idempotencyKey: "once" }));
+    expect(failure).toMatchObject({ code: "INVALID_OPTION", delivery: "not-handled" });
+    expect(failure.message).toContain("is not durable");
+  });
+
   test("whose factory returns no endpoint says so", async () => {
     const { it } = await testCluster().host(() => undefined);
     await expect(it.forKey("k").ask(0)).rejects.toThrow(/failed to start: Invalid endpoint/);

@@ -1,4 +1,5 @@
-import { EventEmitter, on } from "node:events";
+import { EventEmitter, on, once } from "node:events";
+import { detached } from "flintwire";
 import { joinCluster } from "flintwire/cluster";
 import { describe, expect, test } from "vitest";
 import { createEnv, deferred, failureOf, recorder } from "../support/envs.js";
@@ -95,6 +96,24 @@ describe("a host that shuts down", () => {
     await replies;
     expect(log.filter((entry) => entry !== "saved")).toEqual(numbers);
     expect(log.indexOf("saved")).toBeLessThan(400);
+  });
+
+  test("passes on to the next owner what a key's detached work sends to context.self", async () => {
+    const { host, join, keyOf } = testCluster({ leaseMs: 600_000 });
+    const heard = recorder();
+    const create = (label) => () => ({
+      receive: (n) => heard.push(`${label} ${n}`),
+      receiveAndReply(_message, { self, draining }) {
+        heard.push("begun");
+        return detached(once(draining, "abort").then(() => [1, 2, 3].map((n) => self.send(n)).length));
+      },
+    });
+    const [a, b] = [await host(create("a")), await host(create("b"))];
+    const reply = (await join()).it.forKey(await keyOf(a, [a, b])).ask(0);
+    await heard.reach(1);
+    await Promise.all([reply, a.env.shutdown({ timeoutMs: 60_000 })]);
+    expect(a.letters.items).toEqual([]);
+    expect(await heard.reach(4)).toEqual(["begun", "b 1", "b 2", "b 3"]);
   });
 
   test("deletes its shards' records before it revokes its lease, and logs each move", async () => {

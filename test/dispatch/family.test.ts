@@ -39,6 +39,28 @@ describe("one endpoint of a key at a time", () => {
     expect(log.items.slice(0, 4)).toEqual(["start", "stop", "done", "start"]);
   });
 
+  test("detached work that asks context.self after the stop fails, and does not wait for itself", async () => {
+    const { at } = await rooms(() => ({
+      receiveAndReply: (_message, { self, stop }) => stop() ?? detached(failureOf(self.ask(0))),
+    }));
+    expect(await at("a").ask(0)).toMatchObject({ code: "ENDPOINT_NOT_FOUND" });
+  });
+
+  test("a stream sends no item once its key's fence is lost", async () => {
+    let lost: RpcError | undefined;
+    async function* receiveAndReply() {
+      yield "owned";
+      lost = new RpcError("NOT_OWNER", "Lost");
+      yield "stale";
+    }
+    const { at } = await rooms(() => ({ receiveAndReply }), { fenceFor: () => ({ check: () => lost }) });
+    const items = [];
+    const read = async () => {
+      for await (const item of await at("a").ask(0)) items.push(item);
+    };
+    expect([(await failureOf(read())).code, items]).toEqual(["NOT_OWNER", ["owned"]]);
+  });
+
   test("a live key is not evicted for one that is refused or undecided", async () => {
     const stopped = [];
     const fences = {

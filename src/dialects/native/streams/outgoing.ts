@@ -4,6 +4,7 @@ import { CallScope, inScope } from "../../../common/call-scope.js";
 import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError } from "../../../common/errors.js";
 import { nextTurn, setDeadline, Waiters } from "../../../common/waiting.js";
+import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
 import type { Attached, StreamConnection, StreamEnd, StreamHost } from "./host.js";
 import {
   chunkTooLarge,
@@ -32,6 +33,8 @@ type OnClosed = (reason: RpcError | undefined) => void;
 
 /** The producing end: it pulls from a source for as long as the reader's credit lasts. */
 export class OutgoingStream implements StreamEnd {
+  /** The key whose reply holds the stream, if a key made it. */
+  keeper: StreamKeeper | undefined = undefined;
   readonly #host: StreamHost;
   readonly #connection: StreamConnection;
   readonly #id: number;
@@ -129,6 +132,7 @@ export class OutgoingStream implements StreamEnd {
     try {
       while (this.#isReady(true) || (await this.#whenReady(true))) {
         const { done, value } = await this.#source.next();
+        this.keeper?.checkFence();
         if (this.#isClosed) return this.#discard(value);
         if (done) return this.#end();
         if (!isChunk(value)) this.#sendItem(value);

@@ -15,6 +15,7 @@ export class Replies {
     const reply = this.#byRequest.get(requestId) ?? { streams: new Set(), cutShort: undefined };
     this.#byRequest.set(requestId, reply);
     reply.streams.add(stream);
+    stream.keeper = keeper;
     keeper?.streamOpened(stream);
   }
 
