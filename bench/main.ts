@@ -8,6 +8,7 @@ import { bulk } from "./suites/bulk.js";
 import { cli } from "./suites/cli.js";
 import { cluster } from "./suites/cluster.js";
 import { codec } from "./suites/codec.js";
+import { feeds } from "./suites/feeds.js";
 import { groups } from "./suites/groups.js";
 import { headline } from "./suites/headline.js";
 import { keys } from "./suites/keys.js";
@@ -29,6 +30,7 @@ const SUITES: Record<string, Workload[]> = {
   groups,
   cluster,
   keys,
+  feeds,
   cli,
 };
 
