@@ -3,14 +3,14 @@ import { Bag } from "../common/bag.js";
 import { RpcError } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import { quote } from "../common/text.js";
-import { backoffMs, setDeadline } from "../common/waiting.js";
+import { backoffMs } from "../common/waiting.js";
 import { reaches } from "../flow/load.js";
 import type { Attempt } from "./ask.js";
-import { isGone, mayGoAgain } from "./retry-rule.js";
+import { mayGoAgain } from "./retry-rule.js";
 import type { Route } from "./route.js";
 import { type Chooser, type RoutedAttempt, RoutedCall } from "./routed-call.js";
 import type { Destination, Routing } from "./routing.js";
-import { WaitingList } from "./waiting-list.js";
+import { WaitingList, type WaitingTotal } from "./waiting-list.js";
 
 // A route made of routes. A group or a key only says where a call goes next. The waiting, the retrying and
 // the order are here.
@@ -27,12 +27,6 @@ export interface Sequence<D extends Destination> {
   hasEnded: boolean;
 }
 
-/** What waits in all the routes of one group, or of one keyed endpoint. They share one limit. */
-export interface WaitingTotal {
-  messages: number;
-  bytes: number;
-}
-
 const NO_PEER: Peer = Object.freeze({ id: "not chosen", address: undefined });
 const LONGEST_PAUSE_MS = 1000;
 const HIGHEST_SEQUENCE = 2 ** 31 - 1;
@@ -42,6 +36,7 @@ let lastSequence = 0;
 export abstract class ChoosingRoute<D extends Destination> implements Route, Chooser<D> {
   readonly routing: Routing;
   protected sequence: Sequence<D> | undefined;
+  /** What waits in all the routes of one group, or of one keyed endpoint. */
   readonly #total: WaitingTotal;
   readonly #keepsOrder: boolean;
   /** Made on first use, since most calls never wait. */
@@ -76,8 +71,8 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     this.#begin(ask.target.name, ask, message, ask.metadata);
   }
 
-  send({ name }: EndpointAddress, message: unknown, metadata: Metadata | undefined): boolean {
-    return this.#begin(name, undefined, message, metadata);
+  send({ name }: EndpointAddress, message: unknown, metadata?: Metadata, chosen?: { peer: Peer }): boolean {
+    return this.#begin(name, undefined, message, metadata, chosen);
   }
 
   whenRoom({ name }: EndpointAddress, resume: () => void): (() => void) | undefined {
@@ -109,7 +104,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
   attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void {
     const { call, destination } = attempt;
     const sequence = attempt.sequence === this.sequence?.id ? this.sequence : undefined;
-    if (sequence && failure instanceof RpcError && isGone(failure)) this.endSequence();
+    if (sequence && attempt.goneBecause) this.endSequence();
     destination.ended(attempt, failure);
     if (!call.isOver && !call.current) this.#retryOrFail(attempt, failure);
     // Only now, or the later calls that wait could go ahead of this one.
@@ -127,8 +122,8 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
   /** Told of a call that has begun, and of whether its sender may go on. */
   protected began(_call: RoutedCall<D>, _hasRoom: boolean): void {}
 
-  /** Told of a call that has to wait. */
-  protected waits(_call: RoutedCall<D>): void {}
+  /** Told when a call has to wait. */
+  protected waits(): void {}
 
   /** Told after each review, with the first call that still waits. */
   protected reviewed(_first: RoutedCall<D> | undefined): void {}
@@ -169,7 +164,13 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     if (moved) for (const attempt of unwritten) attempt.recall(moved);
   }
 
-  #begin(name: string, ask: Attempt | undefined, message: unknown, metadata: Metadata | undefined): boolean {
+  #begin(
+    name: string,
+    ask: Attempt | undefined,
+    message: unknown,
+    metadata?: Metadata,
+    chosen?: { peer: Peer },
+  ): boolean {
     const { keep, limits } = this.routing.parts;
     const refusal = this.routing.stopReason ?? this.refusal;
     const destination = refusal || this.#waiting?.messages ? undefined : this.#clearWayFor(undefined);
@@ -181,6 +182,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
       const text = `Too many calls wait for ${quote(name)} (maxOutboxMessages, maxOutboxBytes)`;
       call.fail(new RpcError("OVERLOADED", `${text}. ${this.obstacle.message}`));
     } else this.#hold(call);
+    if (chosen && call.peer) chosen.peer = call.peer;
     this.began(call, hasRoom);
     return hasRoom;
   }
@@ -215,8 +217,11 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     }
     call.lastFailure = failure;
     if (when === "now") this.#hold(call);
-    else
-      call.cancelTimer = setDeadline(backoffMs(call.attempts - 1, LONGEST_PAUSE_MS), () => this.#hold(call));
+    else {
+      // This timer holds the process open, since a shutdown fails the call only when the pause ends.
+      const timer = setTimeout(() => this.#hold(call), backoffMs(call.attempts - 1, LONGEST_PAUSE_MS));
+      call.cancelTimer = () => clearTimeout(timer);
+    }
   }
 
   /** A call that comes back is never refused for want of room: its peer's credit has bounded those. */
@@ -228,25 +233,18 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     }
     const { clock } = this.routing.parts;
     if (!call.ask && !call.bucket) clock.deadlines.add(call, clock.defaultTimeoutMs);
-    this.#waiting ??= new WaitingList();
+    this.#waiting ??= new WaitingList(this.#total);
     this.#waiting.push(call);
     this.#isSorted &&= !this.#keepsOrder || call.attempts === 0;
-    this.#count(call, 1);
+    this.routing.waiting.add(this);
     this.review();
-    if (call.list) this.waits(call);
+    if (call.list) this.waits();
   }
 
   #take(call: RoutedCall<D>): RoutedCall<D> {
     this.#waiting?.remove(call);
-    this.#count(call, -1);
+    if (!this.#waiting?.messages) this.routing.waiting.delete(this);
     return call;
-  }
-
-  #count({ size }: RoutedCall<D>, change: 1 | -1): void {
-    this.#total.messages += change;
-    this.#total.bytes += change * size;
-    if (this.#waiting?.messages) this.routing.waiting.add(this);
-    else this.routing.waiting.delete(this);
   }
 
   /** Has `look` called when what keeps a sender waiting may have passed. Nothing if there is room now. */

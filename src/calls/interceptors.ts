@@ -93,16 +93,16 @@ export function interceptSend(
   message: unknown,
   metadata: Metadata | undefined,
 ): boolean {
-  const { name: endpoint, route } = target;
-  const { peer } = route;
-  const call = new OutgoingCall("send", endpoint, message, metadata, { peer, remainingMs: Infinity });
+  const { name: endpoint } = target;
+  const progress = { peer: target.route.peer, remainingMs: Infinity };
+  const call = new OutgoingCall("send", endpoint, message, metadata, progress);
   let hasRoom = true;
   runChain(steps, call, () => {
-    hasRoom = route.send(target, call.message, checkedMetadata(call));
+    hasRoom = target.route.send(target, call.message, checkedMetadata(call), progress);
   }).catch((cause: unknown) => {
     const text = `An interceptor stopped the message: ${messageOf(cause)}`;
     const error = cause instanceof RpcError ? cause : new RpcError("ABORTED", text, { cause });
-    letters.deadLetter({ direction: "outgoing", peer, endpoint, message, error });
+    letters.deadLetter({ direction: "outgoing", peer: call.peer, endpoint, message, error });
   });
   return hasRoom;
 }
@@ -128,6 +128,8 @@ export class InterceptedCall implements Timed, Abortable {
   readonly #attempts: InterceptedAttempt[] = [];
   #lastReply: Promise<unknown> | undefined;
   #clock: CallClock | undefined;
+  /** Whether this call keeps the time for its attempts. Otherwise each keeps its own. */
+  #isTiming = false;
   #resolve: ((outcome: unknown) => void) | undefined;
   /** Set once the caller has given up. It ends an attempt in the same way. */
   #end: ((attempt: PendingCall) => void) | undefined;
@@ -150,16 +152,16 @@ export class InterceptedCall implements Timed, Abortable {
     const call = new OutgoingCall("ask", this.#target.name, message, this.#options.metadata, this);
     const chain = runChain(steps, call, () => this.#attempt(call));
     const [first] = this.#attempts;
+    this.#clock = clock;
     // Interceptors that hand back the attempt's own promise can take no more time, so the attempt keeps it.
     if (first && chain === this.#lastReply && this.#attempts.length === 1) {
-      if (!first.settled) first.startClock(clock);
-      first.watchSignals();
+      this.#handClockTo(first);
       return chain;
     }
     return new Promise((resolve, reject) => {
       this.#resolve = resolve;
       clock.start(this, first?.timeoutMs ?? this.remainingMs);
-      this.#clock = clock;
+      this.#isTiming = true;
       clock.watch(this, this.#options);
       const replied = (reply: unknown): unknown => {
         this.#stopClock();
@@ -195,24 +197,27 @@ export class InterceptedCall implements Timed, Abortable {
     this.#lastReply = reply;
     if (this.#end) this.#end(attempt);
     else attempt.post(call.message);
+    this.#handClockTo(attempt);
     return reply;
   }
 
-  /** The clock runs on for an attempt that the interceptors have started and not awaited. */
+  /** An attempt that the interceptors do not await, or start after they have answered, must end in time too. */
+  #handClockTo(attempt: PendingCall): void {
+    if (!this.#clock || this.#isTiming || this.#end || attempt.settled) return;
+    attempt.startClock(this.#clock);
+    attempt.watchSignals();
+  }
+
   #stopClock(): void {
-    const clock = this.#clock;
-    this.#clock = undefined;
-    clock?.stop(this, this.#options);
-    for (const attempt of this.#attempts) {
-      if (!clock || attempt.settled || this.#end) continue;
-      attempt.startClock(clock);
-      attempt.watchSignals();
-    }
+    if (!this.#isTiming) return;
+    this.#isTiming = false;
+    this.#clock?.stop(this, this.#options);
+    for (const attempt of this.#attempts) this.#handClockTo(attempt);
   }
 
   /** The interceptors see their attempt fail, and get one turn to answer in its place. */
   #giveUp(end: (attempt: PendingCall) => void): void {
-    if (!this.#clock) return;
+    if (!this.#isTiming) return;
     this.#end = end;
     this.#stopClock();
     for (const attempt of this.#attempts) end(attempt);

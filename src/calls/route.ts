@@ -15,8 +15,11 @@ export interface Route {
   readonly ownerLost?: AbortSignal;
   /** Throws if the message cannot travel. */
   ask(attempt: Attempt, message: unknown): void;
-  /** Throws if the message cannot travel. False means that the sender should wait for room. */
-  send(target: EndpointAddress, message: unknown, metadata: Metadata | undefined): boolean;
+  /**
+   * Throws if the message cannot travel. False means that the sender should wait for room.
+   * A route that chooses among peers puts its choice in `chosen`.
+   */
+  send(target: EndpointAddress, message: unknown, metadata?: Metadata, chosen?: { peer: Peer }): boolean;
   /** Calls `resume` once there is room to send, and returns how to stop waiting. Nothing if there is room now. */
   whenRoom(target: EndpointAddress, resume: () => void): (() => void) | undefined;
 }

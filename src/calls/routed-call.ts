@@ -1,12 +1,13 @@
 import type { EndpointAddress } from "../common/address.js";
 import type { Slotted } from "../common/bag.js";
+import type { ByteReader } from "../common/bytes.js";
 import { clockMs } from "../common/clock.js";
 import { type Delivery, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import { type Ask, type AskCarrier, Attempt, type Routed } from "./ask.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
-import { isAnswer, isNotHandled } from "./retry-rule.js";
+import { isAnswer, isGone, isNotHandled } from "./retry-rule.js";
 import type { Destination, KeptMessage, Routing } from "./routing.js";
 import type { Waiting } from "./waiting-list.js";
 
@@ -99,6 +100,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void {
     if (attempt === this.current) this.current = this.#hedge;
     this.#hedge = undefined;
+    if (!this.isOver) this.peer = attempt.destination.route.peer;
     this.#mayHaveRun ||= !isNotHandled(failure);
     if (failure !== undefined && isAnswer(failure)) this.fail(failure);
   }
@@ -168,7 +170,9 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
   metadata: Metadata | undefined;
   settled = false;
   wasRecalled = false;
+  goneBecause: RpcError | undefined = undefined;
   slot = 0;
+  #hasHeardBack = false;
   #wasAnswered = false;
   #streamLoss: RpcError | undefined;
 
@@ -200,6 +204,16 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
       this.reject(error);
     }
     return false;
+  }
+
+  override onResponse(body: ByteReader): void {
+    this.#hasHeardBack = true;
+    super.onResponse(body);
+  }
+
+  override onFailure(text: string): void {
+    this.#hasHeardBack = true;
+    super.onFailure(text);
   }
 
   resolve(reply: unknown): void {
@@ -244,6 +258,7 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
   #settle(failure: unknown): boolean {
     if (this.settled) return false;
     this.settled = true;
+    if (failure instanceof RpcError && isGone(failure, this.#hasHeardBack)) this.goneBecause = failure;
     this.call.attemptEnded(this, failure);
     return true;
   }

@@ -9,6 +9,12 @@ export interface Waiting {
   list: object | undefined;
 }
 
+/** What waits in several lists that share one limit. */
+export interface WaitingTotal {
+  messages: number;
+  bytes: number;
+}
+
 /** Messages that wait in order, for a connection, a member or an owner, and how much they come to. */
 export class WaitingList<T extends Waiting> implements Load {
   messages = 0;
@@ -16,12 +22,16 @@ export class WaitingList<T extends Waiting> implements Load {
   readonly #queue = new Queue<T>();
   /** The size of the messages that have been removed and are still in the queue. */
   #goneBytes = 0;
+  readonly #total: WaitingTotal | undefined;
+
+  constructor(total: WaitingTotal | undefined) {
+    this.#total = total;
+  }
 
   push(message: T): void {
     message.list = this;
     this.#queue.push(message);
-    this.messages++;
-    this.bytes += message.size;
+    this.#count(1, message.size);
   }
 
   peek(): T | undefined {
@@ -31,8 +41,7 @@ export class WaitingList<T extends Waiting> implements Load {
 
   remove(message: T): void {
     message.list = undefined;
-    this.messages--;
-    this.bytes -= message.size;
+    this.#count(-1, -message.size);
     this.#goneBytes += message.size;
     if (this.#queue.peek() === message) this.#dropFirst();
     // A list that never moves would otherwise keep every ask that timed out in it.
@@ -44,8 +53,17 @@ export class WaitingList<T extends Waiting> implements Load {
   takeAll(): T[] {
     const all = this.#queue.takeAll().filter((message) => message.list === this);
     for (const message of all) message.list = undefined;
-    this.messages = this.bytes = this.#goneBytes = 0;
+    this.#count(-this.messages, -this.bytes);
+    this.#goneBytes = 0;
     return all;
+  }
+
+  #count(messages: number, bytes: number): void {
+    this.messages += messages;
+    this.bytes += bytes;
+    if (!this.#total) return;
+    this.#total.messages += messages;
+    this.#total.bytes += bytes;
   }
 
   #dropFirst(): void {

@@ -1,8 +1,9 @@
 import type { Attempt } from "../calls/ask.js";
-import { ChoosingRoute, type WaitingTotal } from "../calls/choosing-route.js";
+import { ChoosingRoute } from "../calls/choosing-route.js";
 import { isGone } from "../calls/retry-rule.js";
 import type { RoutedAttempt } from "../calls/routed-call.js";
 import type { Destination, PeerRoute, Routing } from "../calls/routing.js";
+import type { WaitingTotal } from "../calls/waiting-list.js";
 import type { EndpointAddress } from "../common/address.js";
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import { backoffMs, setDeadline } from "../common/waiting.js";
@@ -92,13 +93,13 @@ export class ShardRoute extends ChoosingRoute<Owner> {
 
   /** The view may lag, so an owner that turns calls away is tried again after a pause, unless the view changes first. */
   override attemptEnded(attempt: RoutedAttempt<Owner>, failure: unknown): void {
-    const { destination: owner } = attempt;
-    if (failure instanceof RpcError && isGone(failure) && owner === this.owner && !this.#pausedBy) {
+    const { destination: owner, goneBecause } = attempt;
+    if (goneBecause && owner === this.owner && !this.#pausedBy) {
       const resume = (): void => {
         this.#endPause();
         this.review();
       };
-      this.#pausedBy = failure;
+      this.#pausedBy = goneBecause;
       this.#pause = setTimeout(resume, backoffMs(owner.refusals++, LONGEST_RETRY_MS)).unref();
     }
     super.attemptEnded(attempt, failure);
@@ -109,8 +110,9 @@ export class ShardRoute extends ChoosingRoute<Owner> {
   }
 
   protected retry(attempt: RoutedAttempt<Owner>, error: RpcError): "now" | "after a pause" | undefined {
-    if (isGone(error)) return "now";
-    return attempt.idempotencyKey !== undefined && PASSING.has(error.code) ? "after a pause" : undefined;
+    if (attempt.goneBecause) return "now";
+    const mayPass = PASSING.has(error.code) || isGone(error);
+    return attempt.idempotencyKey !== undefined && mayPass ? "after a pause" : undefined;
   }
 
   #endPause(): void {

@@ -1,6 +1,7 @@
-import { ChoosingRoute, type WaitingTotal } from "../calls/choosing-route.js";
+import { ChoosingRoute } from "../calls/choosing-route.js";
 import type { RoutedAttempt, RoutedCall } from "../calls/routed-call.js";
 import type { Routing } from "../calls/routing.js";
+import type { WaitingTotal } from "../calls/waiting-list.js";
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import { setDeadline } from "../common/waiting.js";
 import type { Member } from "./member.js";

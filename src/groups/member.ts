@@ -1,11 +1,10 @@
 import type { Attempt } from "../calls/ask.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
-import { isAnswer, isGone } from "../calls/retry-rule.js";
+import { isAnswer } from "../calls/retry-rule.js";
 import type { Destination, PeerRoute } from "../calls/routing.js";
 import type { Slotted } from "../common/bag.js";
 import type { RpcError } from "../common/errors.js";
 import type { MemberState } from "../common/events.js";
-import { RemotePeer } from "../peers/remote-peer.js";
 import { EjectionRecord } from "./ejection.js";
 import type { GroupMember } from "./group-ref.js";
 import { Readiness } from "./readiness.js";
@@ -80,8 +79,9 @@ export class Member implements Destination, Hashed, Slotted {
 
   ended({ routed }: Attempt, failure: unknown): void {
     const error = isAnswer(failure) ? undefined : (failure as RpcError);
+    const isGone = routed?.goneBecause || error?.code === "PROTOCOL_ERROR";
     if (error && this.state === "ready" && error.code === "TIMEOUT") this.#linkFailed();
-    else if (error && this.readiness.state === "ready" && this.#isGone(error)) this.readiness.lost(error);
+    else if (error && this.readiness.state === "ready" && isGone) this.readiness.lost(error);
     if (routed?.isSend) return;
     if (!error) this.record.answered();
     if (error?.code !== "ABORTED")
@@ -95,13 +95,6 @@ export class Member implements Destination, Hashed, Slotted {
     clearTimeout(this.ejection);
     this.#owner.changed(this);
     if (this.pendingAsks === 0) this.#owner.left(this);
-  }
-
-  /** While the peer is connected, CONNECT_FAILED is its interceptor's refusal, about some peer of its own. */
-  #isGone(error: RpcError): boolean {
-    const { peer } = this.ref;
-    if (error.code === "CONNECT_FAILED") return peer instanceof RemotePeer && !peer.isConnected;
-    return isGone(error) || error.code === "PROTOCOL_ERROR";
   }
 
   #linkFailed(): void {

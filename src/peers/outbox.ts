@@ -1,11 +1,12 @@
 import type { Attempt } from "../calls/ask.js";
 import type { PeerRoute } from "../calls/routing.js";
-import { WaitingList } from "../calls/waiting-list.js";
+import { WaitingList, type WaitingTotal } from "../calls/waiting-list.js";
 import { ShapeTable } from "../codec/index.js";
 import type { EndpointAddress, RpcAddress } from "../common/address.js";
 import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { DeadLetters } from "../common/events.js";
+import { familyPrefixOf } from "../common/family-name.js";
 import type { Limits } from "../common/limits.js";
 import type { Metadata } from "../common/ref.js";
 import { quote } from "../common/text.js";
@@ -37,8 +38,8 @@ const DIALLING_ALLOWANCE: Load = { messages: 1024, bytes: 1024 * 1024 };
 class EndpointQueue extends WaitingList<OutboxMessage> {
   readonly key: string;
 
-  constructor(key: string) {
-    super();
+  constructor(key: string, family: WaitingTotal | undefined) {
+    super(family);
     this.key = key;
   }
 }
@@ -52,6 +53,8 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   lastFailure: RpcError | undefined;
   readonly #owner: OutboxOwner;
   readonly #queues = new Map<string, EndpointQueue>();
+  /** What waits for all the keys of each family, by its prefix. */
+  readonly #families = new Map<string, WaitingTotal>();
   readonly #awaitingRoom = new Waitlist<string>();
   #connection: Connection | undefined;
   #redialler: Redialler | undefined;
@@ -168,7 +171,9 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     const key = this.#queueKey(name);
     let queue = this.#queues.get(key);
     if (!queue) {
-      queue = new EndpointQueue(key);
+      const prefix = familyPrefixOf(key);
+      if (prefix && !this.#families.has(prefix)) this.#families.set(prefix, { messages: 0, bytes: 0 });
+      queue = new EndpointQueue(key, this.#families.get(prefix));
       this.#queues.set(key, queue);
       this.#owner.setBusy(this, true);
     }
@@ -204,7 +209,10 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     if (!this.#connection && !this.address && !(waitsForPeer && this.#mayDialUsAgain))
       return this.#unreachable();
     const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.#owner.limits;
-    if (!reaches(this.#waitingFor(target.name), { messages, bytes })) return undefined;
+    const family = this.#families.get(familyPrefixOf(target.name)) ?? NO_LOAD;
+    // A family gets twice what one key does, so that a flooded key leaves room for the others.
+    const isFamilyFull = reaches(family, { messages: 2 * messages, bytes: 2 * bytes });
+    if (!isFamilyFull && !reaches(this.#waitingFor(target.name), { messages, bytes })) return undefined;
     const text = `The outbox for ${quote(target.name)} at ${this.peer.id} is full (maxOutboxMessages, maxOutboxBytes)`;
     return new RpcError("OVERLOADED", `${text}. The message was not sent, and is safe to retry`);
   }

@@ -28,6 +28,18 @@ describe.each([
     expect(await failureOf(ref.ask(1, options()))).toMatchObject({ code, delivery: "unknown" });
   });
 
+  test.each([
+    ["an answer of its own", () => "cached"],
+    ["its first attempt", (next) => next()],
+  ])("covers an attempt that an interceptor starts after it has given %s", async (_, answer) => {
+    const again = deferred();
+    const outgoing = (_, next) => again.resolve(next) ?? answer(next);
+    const ref = await refBehind(outgoing, never);
+    ref.ask(1, options()).catch(() => {});
+    await new Promise(setImmediate);
+    expect((await failureOf(again.promise.then((next) => next()))).code).toBe(code);
+  });
+
   test("is seen by an interceptor, which may answer in its place", async () => {
     const ref = await refBehind((_, next) => next().catch((error) => `cached after ${error.code}`), never);
     expect(await ref.ask(1, options())).toBe(`cached after ${code}`);

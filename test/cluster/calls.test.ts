@@ -1,10 +1,13 @@
+import { execFile } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import { detached, RpcError } from "flintwire";
 import { joinCluster, memoryStore } from "flintwire/cluster";
 import { testNetwork } from "flintwire/testing";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { range } from "../support/endpoints.js";
+import { never, range } from "../support/endpoints.js";
 import { deferred, failureOf, recorder } from "../support/envs.js";
 import { eventually, faulty } from "./support.js";
 
@@ -18,8 +21,8 @@ function networkCluster(shared = {}) {
     const cluster = await joinCluster(env, { name: "c", store, ...shared, ...options });
     return { env, cluster, keys: cluster.keyedRef("k") };
   }
-  async function host(create, options) {
-    const member = await join(await network.env(), options);
+  async function host(create, options, env) {
+    const member = await join(await network.env(env), options);
     await member.cluster.setupKeyedEndpoint("k", create);
     return member;
   }
@@ -122,6 +125,38 @@ test("calls leave a frozen owner once its key has another: an idempotent one mov
   const unknown = { code: "NOT_OWNER", delivery: "unknown" };
   expect([await moved, await failure]).toMatchObject(["ok", unknown]);
   expect(await letters.reach(1)).toMatchObject([{ message: 3, error: unknown }]);
+});
+
+test.each(["CONNECT_FAILED", "CONNECTION_CLOSED", "PEER_UNRESPONSIVE"])(
+  "an interceptor's own %s fails one call, and holds up no other behind a long poll",
+  async (code) => {
+    const { host, caller } = networkCluster({ shards: 1 });
+    const news = deferred();
+    const receiveAndReply = (what) => (what === "poll" ? detached(news.promise) : news.resolve(what));
+    const incoming = ({ message }, next) =>
+      message === "checked" ? Promise.reject(new RpcError(code, "The auth service is down")) : next();
+    await host(() => ({ receiveAndReply }), {}, { interceptors: [{ incoming }] });
+    const key = (await caller()).keys.forKey("a");
+    const poll = key.ask("poll");
+    expect((await failureOf(key.ask("checked"))).code).toBe(code);
+    await key.ask("news");
+    expect(await poll).toBe("news");
+  },
+);
+
+test("what a sender queues for all the keys of a name is bounded, and one key cannot take it all", async () => {
+  const { network, letters, host, caller } = networkCluster({ leaseMs: 600_000 });
+  const owner = await host(() => ({ receive: never, receiveAndReply() {} }), {}, { maxInboxMessages: 100 });
+  const { env, keys } = await caller({ maxOutboxMessages: 50 });
+  await Promise.all(range(40).map((key) => keys.forKey(`${key}`).ask(0)));
+  network.freeze(owner.env);
+  const queued = () => env.stats().peers[0].queued;
+  for (const n of range(500)) keys.forKey("0").send(n);
+  expect(queued()).toBe(50);
+  for (const n of range(4000)) keys.forKey(`${n % 40}`).send(n);
+  expect(queued()).toBe(100);
+  expect((await letters.reach(1))[0].error.code).toBe("OVERLOADED");
+  await network.kill(env);
 });
 
 describe.each(["another process", "the owner's own"])("from %s", (where) => {
@@ -232,4 +267,20 @@ test("a sender's shutdown leaves a send with the owner that has it, and makes no
   expect(await env.shutdown({ timeoutMs: 4000 })).toMatchObject({ droppedMessages: 0 });
   gate.resolve();
   expect([await seen.reach(3), letters.items]).toEqual([range(3), []]);
+});
+
+test("an ask that pauses between attempts is failed by a shutdown before the process exits", async () => {
+  const program = `
+    import { RpcEnv } from "flintwire";
+    import { joinCluster, memoryStore } from "flintwire/cluster";
+    const env = await RpcEnv.create({ port: 0, emitWarnings: false });
+    const cluster = await joinCluster(env, { name: "c", store: memoryStore() });
+    let starts = 0;
+    const keys = await cluster.setupDurableEndpoint("k", () => {
+      if (++starts === 3) setTimeout(() => env.shutdown(), 10);
+      throw new Error("Not yet");
+    });
+    console.log(await keys.forKey("a").ask(1, { idempotencyKey: "one" }).catch(({ code }) => code));`;
+  const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program]);
+  expect(stdout).toBe("ENV_STOPPED\n");
 });

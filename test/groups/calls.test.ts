@@ -3,15 +3,15 @@ import { detached, RpcError } from "flintwire";
 import { testNetwork } from "flintwire/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { never, range } from "../support/endpoints.js";
-import { createEnv, failureOf, recorder } from "../support/envs.js";
+import { createEnv, deferred, failureOf, recorder } from "../support/envs.js";
 import { readyGroup, replica, replicas, statesBecome } from "./support.js";
 
 /** Two replicas behind slow links, so that calls are on their way to one as it stops. */
-async function distantPair(endpoint) {
+async function distantPair(endpoint, options) {
   const letters = recorder();
   const network = testNetwork({ onDeadLetter: letters.push });
   onTestFinished(() => network.close());
-  const [first, second, client] = [await network.env(), await network.env(), await network.client()];
+  const [first, second, client] = [await network.env(), await network.env(), await network.client(options)];
   for (const env of [first, second]) env.setupEndpoint("it", endpoint);
   const group = client.groupRef("it", [first.address, second.address]);
   await statesBecome(group, ["ready", "ready"]);
@@ -93,4 +93,42 @@ test("outgoing interceptors run once for a call, and see the member that answere
   const { group, stats } = await readyGroup(servers, { interceptors: [{ outgoing }] });
   await Promise.all(range(40).map((n) => group.ask(n)));
   expect([ports, stats().retries > 0]).toEqual([Array(40).fill(servers[1].port), true]);
+});
+
+test("an outgoing interceptor sees the member that a send was given to", async () => {
+  const seen = recorder();
+  const servers = await replicas(2, { receive: (n, { env }) => seen.push([n, env.address.port]) });
+  const given = [];
+  const outgoing = (call, next) => next().then(() => given.push([call.message, call.peer.address?.port]));
+  const { group } = await readyGroup(servers, { interceptors: [{ outgoing }] });
+  for (const n of range(40)) group.send(n);
+  expect((await seen.reach(40)).toSorted(([a], [b]) => a - b)).toEqual(given);
+});
+
+test("an outgoing interceptor sees the member that answered, and not the hedge that lost", async () => {
+  const hedged = deferred();
+  let asks = 0;
+  const receiveAndReply = (_, { env }) =>
+    asks++ === 0 ? hedged.promise.then(() => env.address.port) : detached(hedged.resolve() ?? never());
+  const servers = await replicas(2, { receiveAndReply }, { shutdownTimeoutMs: 1 });
+  const outgoing = async (call, next) => [await next(), call.peer.address.port];
+  const { group } = await readyGroup(servers, { interceptors: [{ outgoing }] });
+  const [answered, seen] = await group.ask(1, { idempotent: true, hedgeAfterMs: 20 });
+  expect(seen).toBe(answered);
+});
+
+test("a key's sends keep their order through a move, behind an interceptor that awaits", async () => {
+  const seen = recorder();
+  const gates = [deferred(), deferred()];
+  const outgoing = ({ message }, next) => gates[message.n].promise.then(next);
+  const { first, group } = await distantPair({ receive: seen.push }, { interceptors: [{ outgoing }] });
+  for (const n of range(2)) for (const key of range(40)) group.forKey(`${key}`).send({ key, n });
+  gates[0].resolve();
+  const stopped = first.shutdown();
+  await statesBecome(group, ["draining", "ready"]);
+  gates[1].resolve();
+  await stopped;
+  const all = await seen.reach(80);
+  for (const key of range(40))
+    expect(all.filter((each) => each.key === key).map(({ n }) => n)).toEqual([0, 1]);
 });
