@@ -184,10 +184,11 @@ export class Listener {
       socket.write(withInstance(frame, this.#plays));
       // A reply ahead of any message is dropped and makes no peer, so there is no count of bytes to wait on.
       if (frame[8] === FrameType.RpcResponse && this.#env.stats().peers.length === 0) continue;
-      await this.#until(
-        ({ peers: [peer], endpoints: [it] }) =>
-          !isOpen() || (peer?.bytesRead === socket.bytesWritten && it.queued === 0),
-      );
+      await this.#until(({ peers: [peer], endpoints: [it] }) => {
+        // A hello that looks like release 0.1's is refused, makes no peer, and leaves the socket open.
+        if (!peer) return !isOpen() || socket.bytesRead > 0;
+        return !isOpen() || (peer.bytesRead === socket.bytesWritten && it.queued === 0);
+      });
     }
     socket.write(FULL_STOP);
     await hungUp;
