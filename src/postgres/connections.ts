@@ -11,6 +11,8 @@ const MAX_CONNECTIONS = { leases: 1, records: 2, state: 8 };
 /** A renewal that gets no answer leaves time for another within the default lease. */
 const TIMEOUT_MS = { leases: 2000, records: 5000, state: 10_000 };
 const READ_ONLY = "25006";
+/** The function of Postgres in which a commit waits for a synchronous standby. */
+const STANDBY_WAIT = "SyncRepWaitForLSN";
 
 /** Every column stays text, whatever parsers the application has given to `pg`. */
 const AS_TEXT = { getTypeParser: () => String } as unknown as PoolConfig["types"];
@@ -75,10 +77,12 @@ export class Connections {
     try {
       const rows = await new Promise<[string | null][]>((resolve, reject) => {
         cancelDeadline = setDeadline(timeoutMs, () => reject(new Error(`no answer in ${timeoutMs} ms`)));
+        // A commit whose wait for a standby is cancelled, as by statement_timeout, succeeds with only a warning.
+        client.on("notice", ({ routine, message }) => routine === STANDBY_WAIT && reject(new Error(message)));
         const query = { text, values: values as Parameter[], rowMode: "array", types: AS_TEXT };
         client.query(query, (error, result) => (error ? reject(error) : resolve(result.rows ?? [])));
       });
-      client.release();
+      client.removeAllListeners("notice").release();
       return rows.map(([first]) => first);
     } catch (cause) {
       const error = new PostgresError(cause, "query");

@@ -26,7 +26,7 @@ export interface PostgresOptions {
   /** Default: 5,000. */
   readonly connectionTimeoutMillis?: number | undefined;
   /** Default: 10,000. */
-  readonly idleTimeoutMillis?: number | undefined;
+  readonly idleTimeoutMillis?: number | null | undefined;
   readonly maxLifetimeSeconds?: number | undefined;
 }
 

@@ -108,7 +108,12 @@ interface Procedure {
 }
 
 function procedure(name: string, { parameters, variables = "", lockTimeoutMs, body }: Procedure): string {
-  const settings = [...PLANNER_SETTINGS, ["lock_timeout", lockTimeoutMs ?? LOCK_TIMEOUT_MS]];
+  const settings = [
+    ...PLANNER_SETTINGS,
+    ["lock_timeout", lockTimeoutMs ?? LOCK_TIMEOUT_MS],
+    // Only a warning tells the client that a commit did not wait for its standby.
+    ["client_min_messages", "warning"],
+  ];
   return `CREATE PROCEDURE ${name}(${parameters.join(", ")}, INOUT result json) LANGUAGE plpgsql AS $$
 DECLARE ${variables}
 BEGIN
@@ -129,7 +134,9 @@ function leaseProcedures({ table, now }: Dialect): string[] {
   return [
     procedure(table("grant_lease"), {
       parameters: ["text", "bigint"],
-      body: `INSERT INTO ${table("leases")} VALUES ($1, $2, ${now} + $2);`,
+      body: `-- With this lock, only one of the grants that are tried can be left waiting for a standby that has gone.
+  PERFORM FROM ${table("store")} FOR UPDATE;
+  INSERT INTO ${table("leases")} VALUES ($1, $2, ${now} + $2);`,
     }),
     procedure(table("renew_lease"), {
       parameters: ["text"],

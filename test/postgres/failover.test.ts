@@ -106,3 +106,25 @@ test("after a failover that lost commits, an owner reports it and answers from w
   expect(first.logged).toContainEqual(expect.stringContaining("gone back in time"));
   expect(await run(increment)).toBe(2);
 });
+
+test("while the synchronous standby is away, no commit is acknowledged and waits do not pile up", async () => {
+  const primary = await own(startPostgres());
+  const standby = await own(primary.startStandby());
+  const place = tempSchema(primary.url);
+  const { store, state, scope, write, commit } = await owning(place.store());
+  const impatient = place.store({ options: "-c statement_timeout=1000 -c client_min_messages=error" });
+  await standby.crash();
+
+  for (const _attempt of ["first", "repeat"]) {
+    expect(await failureOf(impatient.state.commit(scope, [write("k", 0, 1)]))).toMatchObject({
+      delivery: "unknown",
+      message: expect.stringContaining("wait for synchronous replication"),
+    });
+  }
+  await Promise.all([store, place.store(), place.store()].map((each) => failureOf(each.grantLease(5000))));
+  expect(await primary.query("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'")).toHaveLength(1);
+
+  await standby.start();
+  expect(await commit(write("k", 0, 1))).toEqual(["conflict"]);
+  expect(await state.versions(scope, ["k"])).toEqual([1]);
+});
