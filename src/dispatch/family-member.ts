@@ -171,7 +171,11 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     if (this.#isDiscarded) return undefined;
     try {
       this.life.entered("create");
-      const handle: KeyHandle = { name: this.name, discard: () => this.discard(true) };
+      const handle: KeyHandle = {
+        name: this.name,
+        discard: () => this.discard(true),
+        waitingAt: (index) => this.inbox.backlog.at(index),
+      };
       const endpoint = await this.#owner.setup.create(handle, this.fence);
       if (this.hasEnded) return undefined;
       this.#endpoint = endpoint;

@@ -121,7 +121,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
       this.#turn("handler", () => this.#user?.handle(kind, content, context), ending, context);
     if (message instanceof AlarmMessage) return this.#alone(run(message.ringing?.begin()));
     if (message.idempotencyKey === undefined) return this.#alone(run());
-    this.#idempotency ??= new Idempotency(this.state);
+    this.#idempotency ??= new Idempotency(this.state, this.#handle);
     return this.#alone(this.#idempotency.once(message, content, run));
   }
 

@@ -1,13 +1,18 @@
 import { messageOf, RpcError } from "../common/errors.js";
 import { stopStreamsIn } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
+import type { KeyHandle } from "../dispatch/family-setup.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { DetachedReply, Refusal } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
 import { REPLY_LIFETIME_MS } from "./limits.js";
 import { storeFailed } from "./shard.js";
-import type { Encoded } from "./store.js";
+import type { Encoded, StoredReply } from "./store.js";
 import type { Ending } from "./writer.js";
+
+type Lookup = Promise<StoredReply | undefined>;
+
+const LOOK_AHEAD = 255;
 
 interface Attempt {
   readonly fingerprint: string;
@@ -18,20 +23,24 @@ interface Attempt {
 /** Runs each of one key's asks that has an idempotency key at most once, and gives its repeats the same reply. */
 export class Idempotency {
   readonly #state: KeyState;
+  readonly #handle: KeyHandle;
   /** The attempts that have freed the inbox, and are not committed yet. */
   readonly #unfinished = new Map<string, Attempt>();
+  /** Lookups for asks that still wait in the inbox. An attempt takes its own, so none is older than an attempt. */
+  #ahead = new Map<string, Lookup>();
 
-  constructor(state: KeyState) {
+  constructor(state: KeyState, handle: KeyHandle) {
     this.#state = state;
+    this.#handle = handle;
   }
 
   async once(message: InboxMessage, content: unknown, run: (ending: Ending) => unknown): Promise<unknown> {
     const state = this.#state;
-    const { encoding, reader } = state.database;
+    const { encoding } = state.database;
     const idempotencyKey = message.idempotencyKey as string;
     const fingerprint = refusing("message", "not-handled", () => encoding.fingerprint(content));
     const first = this.#unfinished.get(idempotencyKey);
-    const stored = first ? undefined : await reader.reply(state.shard, state.key, idempotencyKey);
+    const stored = first ? undefined : await this.#lookUp(idempotencyKey);
     const earlier = first ?? (stored && stored.expiresAt > Date.now() ? stored : undefined);
     if (earlier && earlier.fingerprint !== fingerprint) {
       const text = `Idempotency key ${quote(idempotencyKey)} has already been used with another message`;
@@ -65,6 +74,29 @@ export class Idempotency {
       committed.then(forget, forget);
     }
     return outcome;
+  }
+
+  /** The asks that wait behind this one are looked up in the same query, or a hot key would pay a query for each. */
+  #lookUp(idempotencyKey: string): Lookup {
+    const known = this.#ahead.get(idempotencyKey);
+    this.#ahead.delete(idempotencyKey);
+    if (known) return known;
+    const { shard, key, database } = this.#state;
+    const lookup = database.reader.reply(shard, key, idempotencyKey);
+    const ahead = new Map<string, Lookup>();
+    for (let index = 0; index < LOOK_AHEAD; index++) {
+      const message = this.#handle.waitingAt(index);
+      if (!message) break;
+      const next = message.idempotencyKey;
+      if (next === undefined || next === idempotencyKey || ahead.has(next) || this.#unfinished.has(next))
+        continue;
+      const early = this.#ahead.get(next) ?? database.reader.reply(shard, key, next);
+      // Its ask may time out in the inbox, and so never await it.
+      early.catch(() => {});
+      ahead.set(next, early);
+    }
+    this.#ahead = ahead;
+    return lookup;
   }
 }
 

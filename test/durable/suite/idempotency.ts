@@ -1,7 +1,7 @@
 import { detached } from "flintwire";
 import { expect, test } from "vitest";
 import { deferred, failureOf } from "../../support/envs.js";
-import { durableCluster, scripted } from "../support.js";
+import { durableCluster, eventually, scripted } from "../support.js";
 
 const DAY_MS = 24 * 3_600_000;
 const increment = (storage) => {
@@ -121,6 +121,24 @@ export function idempotencyTests(makeStore) {
     commit.release();
     expect(await Promise.all(replies)).toEqual([1, 1, undefined]);
   });
+
+  test.each([false, true])(
+    "asks that wait share a lookup, and each runs once, with pipelined %s",
+    async (pipelined) => {
+      const { once, run, first } = await setup({ pipelined });
+      const asks = Array.from({ length: 20 }, (_, i) => once(increment, `id-${i}`));
+      await asks[0]();
+      const opened = deferred();
+      const blocker = run(() => opened.promise);
+      const replies = [...asks, ...asks].map((ask) => ask());
+      await eventually(() => expect(first.env.stats().endpoints.at(-1).queued).toBe(40));
+      opened.resolve();
+      await blocker;
+      const counts = asks.map((_, i) => i + 1);
+      expect(await Promise.all(replies)).toEqual([...counts, ...counts]);
+      expect(first.way.count("getReplies")).toBeLessThanOrEqual(5);
+    },
+  );
 
   test("a stream in the reply is refused and stopped, and the handler's writes are undone", async () => {
     const { once, valuesOf } = await setup();
