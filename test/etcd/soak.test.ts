@@ -1,9 +1,11 @@
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { chosenSeed } from "../chaos/random.js";
 import { scratchFolder } from "../cli/run.js";
+import { until } from "../support/endpoints.js";
 import { check, checkClean } from "./soak/checker.js";
 import { FAULTS } from "./soak/faults.js";
 import { Fleet, SHARDS } from "./soak/fleet.js";
@@ -26,9 +28,9 @@ function withoutDeadline() {
   const folder = scratchFolder();
   cpSync("dist", folder, { recursive: true, filter: (path) => !/\.(ts|map)$/.test(path) });
   writeFileSync(join(folder, "package.json"), '{"type":"module"}');
-  const parts = readFileSync("dist/cluster.js", "utf8").split("return clockMs() < this.#deadline;");
+  const parts = readFileSync("dist/cluster.js", "utf8").split("this.#deadline = sentAt + ");
   expect(parts).toHaveLength(2);
-  writeFileSync(join(folder, "cluster.js"), parts.join("return !this.ended.aborted;"));
+  writeFileSync(join(folder, "cluster.js"), parts.join("this.#deadline = sentAt + 3_600_000 + "));
   return pathToFileURL(`${folder}/`).href;
 }
 
@@ -80,14 +82,23 @@ test("a short soak, with every kind of fault, breaks no promise", async () => {
 });
 
 test("without the owner's deadline the soak finds stale answers, and the epoch still keeps every write", async () => {
-  const { broken } = await soak({
-    seed,
-    leaseMs,
-    faults: 2,
-    kinds: ["cut from etcd"],
-    keys: 1000,
-    build: withoutDeadline(),
-  });
+  const fleet = new Fleet({ seed, leaseMs, hosts: 3, keys: 1000, build: withoutDeadline() });
+  onTestFinished(() => fleet.close());
+  await fleet.start();
+  fleet.startCaller();
+
+  // The cut lasts until others have the host's shards, and it has gone on to answer its own calls.
+  const [{ name, toEtcd }] = fleet.hosts;
+  for (const link of toEtcd) link.cut();
+  while ((await fleet.probe()).some(({ owner }) => owner === name)) await sleep(250);
+  const replacedAt = now();
+  await until(
+    () => fleet.calls.filter(({ owner, began }) => owner === name && began > replacedAt).length >= 50,
+  );
+  for (const link of toEtcd) link.mend();
+  await fleet.settle();
+
+  const broken = check(await fleet.finish(), SHARDS);
   expect(broken.staleAnswers.length).toBeGreaterThan(0);
   expect({ ...broken, staleAnswers: [] }).toEqual(NOTHING_BROKEN);
 });
