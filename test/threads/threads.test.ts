@@ -135,6 +135,14 @@ describe("a thread that crashes", () => {
     await expect.poll(() => ref.ask("hello"), { timeout: 30_000 }).toBe(2);
   });
 
+  test("is replaced again if its replacement's onStart throws", async () => {
+    const env = await createEnv({ emitWarnings: false });
+    const data = { attempts: new SharedArrayBuffer(4), throwsAt: 1 };
+    const ref = env.setupIsolatedEndpoint("it", fixture("faulty.js"), { data });
+    await failureOf(ref.ask("exit"));
+    await expect.poll(() => ref.ask("hello"), { timeout: 30_000 }).toBe(2);
+  });
+
   test("never runs an ask that was aborted while it was being replaced", async () => {
     const { local } = await host({ threads: 1 });
     await failureOf(local.ask({ type: "exit" }));
