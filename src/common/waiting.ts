@@ -26,6 +26,21 @@ export function nextTurn(): Promise<void> {
   return new Promise((resolve) => setImmediate(resolve));
 }
 
+let turn = 0;
+let isCountingTurn = false;
+
+function endTurn(): void {
+  turn++;
+  isCountingTurn = false;
+}
+
+/** A number that has changed once the event loop has come round. All who ask in one turn share one immediate. */
+export function currentTurn(): number {
+  if (!isCountingTurn) setImmediate(endTurn);
+  isCountingTurn = true;
+  return turn;
+}
+
 /**
  * Calls `expire` after `ms` (never, for Infinity), and returns a function that cancels that.
  * Sockets are read first, so that a stall of our own does not count against a peer.

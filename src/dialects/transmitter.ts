@@ -16,6 +16,11 @@ import { FrameType } from "../wire/frames.js";
 export const LaneKind = { messages: "m", replies: "r", stream: "s" } as const;
 type LaneKind = (typeof LaneKind)[keyof typeof LaneKind];
 
+/** A stream's lane goes by the stream's id alone, which spares each of its items a string. */
+function keyOf(kind: LaneKind, name: string | number): LaneKey {
+  return kind === LaneKind.stream ? name : kind + name;
+}
+
 /** With this much unsent in the pipe, the lanes wait. */
 const PIPE_BYTES = 1024 * 1024;
 /** Handlers that are running cannot be held back, so their replies may pass `maxUnsentBytes` this many times. */
@@ -94,8 +99,8 @@ export class Transmitter implements Wire<QueuedFrame> {
   ): void {
     const { scheduler } = this;
     const size = body.position;
-    if (!(scheduler.isClear || scheduler.isTurnOf(kind + name)) || !scheduler.goesWhole(size)) {
-      this.#push(kind + name, { type, idHigh, idLow, body: body.take(), size, message });
+    if (!(scheduler.isClear || scheduler.isTurnOf(keyOf(kind, name))) || !scheduler.goesWhole(size)) {
+      this.#push(keyOf(kind, name), { type, idHigh, idLow, body: body.take(), size, message });
       return;
     }
     if (message) this.#goodbye.number(message);

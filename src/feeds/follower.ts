@@ -2,13 +2,14 @@ import type { Caller } from "../calls/caller.js";
 import type { Route } from "../calls/route.js";
 import { type Abortable, onAbort, unwatchAbort, watchAbort } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
+import { queueMicrotask } from "../common/event-loop.js";
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOption, hasMethod, rules } from "../common/options.js";
 import { Queue } from "../common/queue.js";
 import type { AskOptions, Metadata } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import { backoffMs } from "../common/waiting.js";
-import { ReceivedStream } from "../dialects/native/streams/incoming.js";
+import { type Read, ReceivedStream } from "../dialects/native/streams/incoming.js";
 import { quietly } from "../dialects/native/streams/sources.js";
 import { codeOf, isBreak, mayPass } from "./failures.js";
 
@@ -39,11 +40,6 @@ export interface FollowOptions {
   readonly metadata?: Metadata | undefined;
 }
 
-interface Read {
-  resolve(result: IteratorResult<LogEntry>): void;
-  reject(thrown: unknown): void;
-}
-
 /**
  * Reads a feed through as many streams as it takes. It asks from the last entry that it gave out, so it
  * gives each entry once. It is no generator, because that could not be left while it waits for an entry.
@@ -55,8 +51,14 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
   readonly #signal: AbortSignal | undefined;
   readonly #shuttingDown: AbortSignal | undefined;
   readonly #reads = new Queue<Read>();
+  readonly #pulled: Read = {
+    resolve: (result) => this.#give(result),
+    reject: (thrown) => this.#recover(thrown),
+  };
   #after: number | undefined;
   #stream: AsyncIterator<unknown> | undefined;
+  /** The same stream, if it comes over a connection. */
+  #received: ReceivedStream | undefined;
   /** Ends the ask or the pause that is in progress. */
   #interrupt: (() => void) | undefined;
   #stopWatchingOwner: (() => void) | undefined;
@@ -90,9 +92,9 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   next(): Promise<IteratorResult<LogEntry>> {
     return new Promise((resolve, reject) => {
-      this.#reads.push({ resolve, reject });
+      this.#reads.push({ resolve, reject } as Read);
       if (this.#isOver) this.#endReads();
-      else if (this.#reads.length === 1) void this.#serveReads();
+      else if (this.#reads.length === 1) this.#pull();
     });
   }
 
@@ -129,6 +131,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     this.#interrupt = undefined;
     if (!hasMethod(reply, Symbol.asyncIterator)) throw this.#notAFeed("its reply is not a stream");
     if (reply instanceof ReceivedStream) {
+      this.#received = reply;
       ReceivedStream.keepNarrow(reply);
       if (ownerLost) this.#stopWatchingOwner = releaseWhen(ownerLost, reply);
     }
@@ -143,20 +146,38 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     else watchAbort(signal, this);
   }
 
-  async #serveReads(): Promise<void> {
-    while (this.#reads.length > 0) {
-      try {
-        if (!this.#stream) await this.open();
-        const result = await this.#stream?.next();
-        if (!result || result.done || this.#isOver) return this.#end(undefined);
-        this.#advanceTo(result.value);
-        this.#reads.shift()?.resolve(result as IteratorResult<LogEntry>);
-      } catch (thrown) {
-        if (this.#isOver || !this.#shouldAskAgain(thrown)) return this.#end({ thrown });
-        this.#dropStream();
-        await this.#pause();
-      }
+  /** Gets the entry for the oldest read. Each promise on this path would live long enough to slow the collector. */
+  #pull(): void {
+    const { resolve, reject } = this.#pulled;
+    const stream = this.#stream;
+    if (this.#isOver) return;
+    if (this.#received) ReceivedStream.read(this.#received, this.#pulled);
+    else if (stream)
+      new Promise<IteratorResult<unknown>>((next) => next(stream.next())).then(resolve, reject);
+    else this.open().then(() => this.#pull(), reject);
+  }
+
+  #give(result: IteratorResult<unknown>): void {
+    try {
+      if (result.done) this.#end(undefined);
+      else this.#advanceTo(result.value);
+    } catch (thrown) {
+      this.#end({ thrown });
     }
+    if (this.#isOver) return;
+    this.#reads.shift()?.resolve(result);
+    if (this.#reads.length > 0) queueMicrotask(() => this.#pull());
+  }
+
+  #recover(thrown: unknown): void {
+    if (this.#isOver || !this.#shouldAskAgain(thrown)) {
+      this.#end({ thrown });
+      return;
+    }
+    this.#dropStream();
+    // The timer holds the process open, as the stream did.
+    const timer = setTimeout(() => this.#pull(), backoffMs(this.#failures++, LONGEST_PAUSE_MS));
+    this.#interrupt = () => clearTimeout(timer);
   }
 
   #advanceTo(entry: unknown): void {
@@ -176,18 +197,10 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     return mayPass(thrown) || codeOf(thrown) === "ENDPOINT_NOT_FOUND";
   }
 
-  /** Its timer holds the process open, as the stream did. */
-  #pause(): Promise<void> {
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, backoffMs(this.#failures++, LONGEST_PAUSE_MS));
-      this.#interrupt = () => clearTimeout(timer);
-    });
-  }
-
   #dropStream(): void {
     const stream = this.#stream;
     this.#stopWatchingOwner?.();
-    this.#stream = this.#stopWatchingOwner = undefined;
+    this.#stream = this.#received = this.#stopWatchingOwner = undefined;
     if (stream) void quietly(() => stream.return?.());
   }
 

@@ -12,7 +12,7 @@ const LARGEST_WHOLE_BYTES = 2 * 1024 * 1024;
 const RECORD_OVERHEAD = 256;
 
 /** Names a lane. What is written under one name stays in order. */
-export type LaneKey = string;
+export type LaneKey = string | number;
 
 export interface Sized {
   readonly size: number;

@@ -214,13 +214,11 @@ export class NativeValues implements StreamConnection {
 
   waitingBytes(id: number): number {
     const { scheduler } = this.#connection.transmitter;
-    return scheduler.waitingBytes && (scheduler.waitingIn(LaneKind.stream + id) ?? 0);
+    return scheduler.waitingBytes && (scheduler.waitingIn(id) ?? 0);
   }
 
   whenWritten(id: number): Promise<void> {
-    return new Promise((resolve) =>
-      this.#connection.transmitter.scheduler.awaitTurn(LaneKind.stream + id, resolve),
-    );
+    return new Promise((resolve) => this.#connection.transmitter.scheduler.awaitTurn(id, resolve));
   }
 
   dropRecord(writer: ByteWriter): void {

@@ -18,7 +18,8 @@ import {
 
 const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
 
-interface Read {
+/** Gets the outcome of one read. */
+export interface Read {
   resolve(result: IteratorResult<unknown>): void;
   reject(thrown: unknown): void;
 }
@@ -45,6 +46,11 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     received.#stream.whenEnded(ended);
   }
 
+  /** Reads without a promise. `read` may be called at once, or while a socket is being read, and must not throw. */
+  static read(received: ReceivedStream, read: Read): void {
+    received.#stream.read(read);
+  }
+
   /** Call before the first read, for a stream that must cost little even if its reader stops. */
   static keepNarrow(received: ReceivedStream): void {
     received.#stream.staysNarrow = true;
@@ -59,7 +65,7 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     if (stream.wasLeft)
       throw streamError("STREAM_FAILED", "The stream was stopped when its first reader left");
     return {
-      next: () => stream.read(),
+      next: () => new Promise((resolve, reject) => stream.read({ resolve, reject })),
       return: async () => {
         stream.leave();
         return DONE;
@@ -104,12 +110,10 @@ export class IncomingStream implements StreamEnd {
     return this.#ending === "left";
   }
 
-  read(): Promise<IteratorResult<unknown>> {
+  read(read: Read): void {
     if (!this.isStarted && !this.#ending) this.#start();
-    return new Promise((resolve, reject) => {
-      this.#reads.push({ resolve, reject });
-      this.#serveReads();
-    });
+    this.#reads.push(read);
+    this.#serveReads();
   }
 
   whenEnded(ended: OnEnded): void {

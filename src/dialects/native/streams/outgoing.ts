@@ -3,7 +3,7 @@ import type { ByteWriter } from "../../../common/bytes.js";
 import { CallScope, inScope } from "../../../common/call-scope.js";
 import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError } from "../../../common/errors.js";
-import { nextTurn, setDeadline, Waiters } from "../../../common/waiting.js";
+import { currentTurn, nextTurn, setDeadline, Waiters } from "../../../common/waiting.js";
 import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
 import type { Attached, StreamConnection, StreamEnd, StreamHost } from "./host.js";
 import {
@@ -48,6 +48,7 @@ export class OutgoingStream implements StreamEnd {
   #state: "unread" | "running" | "closed" = "unread";
   /** An item may start while this is above 0, so one that is larger than the window still travels. */
   #credit = 0;
+  #turn = -1;
   #turnBytes = 0;
   #turnStart = 0;
   #onLost: ((reason: RpcError) => void) | undefined;
@@ -161,11 +162,20 @@ export class OutgoingStream implements StreamEnd {
   }
 
   #isTurnOver(): boolean {
-    return this.#turnBytes >= TURN_BYTES || clockMs() - this.#turnStart >= TURN_MS;
+    if (this.#turn === currentTurn())
+      return this.#turnBytes >= TURN_BYTES || clockMs() - this.#turnStart >= TURN_MS;
+    // A source that waited for its item has given the event loop back already.
+    this.#startTurn();
+    return false;
   }
 
   async #giveWay(): Promise<void> {
     await nextTurn();
+    this.#startTurn();
+  }
+
+  #startTurn(): void {
+    this.#turn = currentTurn();
     this.#turnBytes = 0;
     this.#turnStart = clockMs();
   }
