@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { PassThrough, Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
-import { failureOf } from "../support/envs.js";
+import { failureOf, recorder } from "../support/envs.js";
 import { connect, DIRECTIONS } from "./support/pairs.js";
 
 const WAYS = DIRECTIONS.flatMap((each) => ["a message", "a reply"].map((way) => ({ ...each, way })));
@@ -66,3 +66,15 @@ describe.each(WAYS)("$direction, with a stream in $way", ({ way, ...pairing }) =
     expect(source).toMatchObject({ destroyed: true, readableEnded: false });
   });
 });
+
+test.each(DIRECTIONS)(
+  "$direction, and sends past the release's 1,024 open streams wait their turn",
+  async (pairing) => {
+    const streams = recorder();
+    const { ref } = await connect(pairing, { receive: ({ source }) => streams.push(source) });
+    for (let n = 0; n < 1100; n++) ref.send({ source: Readable.from([n]) });
+    await streams.reach(1024);
+    for (let n = 0; n < 1100; n++)
+      expect(await Readable.from((await streams.reach(n + 1))[n]).toArray()).toEqual([n]);
+  },
+);

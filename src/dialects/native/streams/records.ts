@@ -3,7 +3,7 @@ import { ERROR_CODES, RpcError, type RpcErrorCode } from "../../../common/errors
 import { printable } from "../../../common/text.js";
 import type { StreamConnection } from "./host.js";
 
-// The bytes of stream records, and the costs that both ends count alike. See docs/streams.md.
+// The bytes of stream records, and the costs that both ends count alike. See docs/protocol.md.
 
 export const Kind = {
   // From the reader.
