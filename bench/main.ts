@@ -8,6 +8,7 @@ import { bulk } from "./suites/bulk.js";
 import { cli } from "./suites/cli.js";
 import { cluster } from "./suites/cluster.js";
 import { codec } from "./suites/codec.js";
+import { durable } from "./suites/durable.js";
 import { feeds } from "./suites/feeds.js";
 import { groups } from "./suites/groups.js";
 import { headline } from "./suites/headline.js";
@@ -31,6 +32,7 @@ const SUITES: Record<string, Workload[]> = {
   cluster,
   keys,
   feeds,
+  durable,
   cli,
 };
 

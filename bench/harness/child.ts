@@ -14,8 +14,10 @@ export class Child<Module> {
   readonly #gone = new AbortController();
   readonly #exited: Promise<unknown>;
 
-  constructor(module: string, nodeFlags: readonly string[]) {
-    this.#process = fork(childPath("host"), [childPath(module)], { execArgv: [...nodeFlags] });
+  /** `launcher` is a command that becomes the one which follows it, as `taskset` does. */
+  constructor(module: string, nodeFlags: readonly string[], launcher: readonly string[] = []) {
+    const [execPath, ...execArgv] = [...launcher, process.execPath, ...nodeFlags];
+    this.#process = fork(childPath("host"), [childPath(module)], { execPath, execArgv });
     this.#exited = once(this.#process, "exit").finally(() =>
       this.#gone.abort(`The ${module} process exited`),
     );

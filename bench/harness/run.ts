@@ -69,14 +69,20 @@ export class Run {
     // The folder may hold gigabytes, so it goes after an interruption too.
     process.once("exit", () => rmSync(this.folder, { recursive: true, force: true }));
     process.once("SIGINT", () => process.exit(130));
+    process.once("SIGTERM", () => process.exit(143));
   }
 
   /** A fresh process for a module of bench/children, which lasts until the workload ends. */
-  child<Module>(module: string, label: string, nodeFlags: readonly string[] = []): Child<Module> {
+  child<Module>(
+    module: string,
+    label: string,
+    nodeFlags: readonly string[] = [],
+    launcher: readonly string[] = [],
+  ): Child<Module> {
     const { profile } = this.settings;
     const name = `${label.replaceAll(/\W+/g, "-")}-${Date.now()}.cpuprofile`;
     const profiling = profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}`] : [];
-    const child = new Child<Module>(module, [...nodeFlags, ...profiling]);
+    const child = new Child<Module>(module, [...nodeFlags, ...profiling], launcher);
     this.defer(async () => {
       await child.stop();
       if (profile && existsSync(join(profile, name))) printProfile(join(profile, name));
