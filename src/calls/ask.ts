@@ -35,6 +35,8 @@ export interface Routed {
   /** Calls that must keep their order share a number. It is 0 for the others. */
   readonly sequence: number;
   readonly idempotencyKey: string | undefined;
+  /** An interceptor of the receiver refused it. The code may then be about some other call, which failed there. */
+  wasDeclined: boolean;
   /** The attempt's failure, if that says that the endpoint is elsewhere or out of reach. */
   readonly goneBecause: RpcError | undefined;
   /** Told if a stream that the send carries is cut short. */

@@ -15,12 +15,9 @@ export function isMisplaced(code: RpcErrorCode): boolean {
   return MISPLACED.has(code);
 }
 
-/**
- * Whether a failure says that the endpoint is elsewhere or out of reach, and nothing about the message.
- * A peer that answers is within reach, unless it is closing: it only passes on its interceptor's failure.
- */
-export function isGone({ code }: RpcError, isAnswerOfPeer = false): boolean {
-  return MISPLACED.has(code) || (isAnswerOfPeer ? code === "CONNECTION_IDLE" : CUT_OFF.has(code));
+/** Whether a failure says that the endpoint is elsewhere or out of reach, and nothing about the message. */
+export function isGone({ code }: RpcError): boolean {
+  return MISPLACED.has(code) || CUT_OFF.has(code);
 }
 
 export function isNotHandled(error: unknown): error is RpcError {

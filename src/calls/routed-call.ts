@@ -1,6 +1,5 @@
 import type { EndpointAddress } from "../common/address.js";
 import type { Slotted } from "../common/bag.js";
-import type { ByteReader } from "../common/bytes.js";
 import { clockMs } from "../common/clock.js";
 import { type Delivery, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
@@ -170,9 +169,9 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
   metadata: Metadata | undefined;
   settled = false;
   wasRecalled = false;
+  wasDeclined = false;
   goneBecause: RpcError | undefined = undefined;
   slot = 0;
-  #hasHeardBack = false;
   #wasAnswered = false;
   #streamLoss: RpcError | undefined;
 
@@ -204,16 +203,6 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
       this.reject(error);
     }
     return false;
-  }
-
-  override onResponse(body: ByteReader): void {
-    this.#hasHeardBack = true;
-    super.onResponse(body);
-  }
-
-  override onFailure(text: string): void {
-    this.#hasHeardBack = true;
-    super.onFailure(text);
   }
 
   resolve(reply: unknown): void {
@@ -258,7 +247,7 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
   #settle(failure: unknown): boolean {
     if (this.settled) return false;
     this.settled = true;
-    if (failure instanceof RpcError && isGone(failure, this.#hasHeardBack)) this.goneBecause = failure;
+    if (failure instanceof RpcError && isGone(failure) && !this.wasDeclined) this.goneBecause = failure;
     this.call.attemptEnded(this, failure);
     return true;
   }

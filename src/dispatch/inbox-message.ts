@@ -84,6 +84,8 @@ export class InboxMessage implements Slotted {
   handover: Handover | undefined = undefined;
   /** Only interceptors set it. It is declared so that other messages have no room for it. */
   declare scope?: CallScope;
+  /** An interceptor has refused it. */
+  declare wasDeclined?: boolean;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;
   /** Only a durable endpoint sets it. Each item of the reply's streams waits here for the key's commits. */

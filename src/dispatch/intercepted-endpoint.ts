@@ -71,6 +71,7 @@ class InterceptedRun {
     if (this.#hasRun) return chain;
     return chain.catch((thrown: unknown) => {
       if (!this.#hasRun) this.#refusal = ifPossible(() => asRefusal(thrown));
+      if (this.#refusal) this.#message.wasDeclined = true;
       throw this.#refusal ?? thrown;
     });
   }

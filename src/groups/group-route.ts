@@ -1,4 +1,5 @@
 import { ChoosingRoute } from "../calls/choosing-route.js";
+import { isGone } from "../calls/retry-rule.js";
 import type { RoutedAttempt, RoutedCall } from "../calls/routed-call.js";
 import type { Routing } from "../calls/routing.js";
 import type { WaitingTotal } from "../calls/waiting-list.js";
@@ -13,7 +14,6 @@ const WORTH_ANOTHER_MEMBER: ReadonlySet<RpcErrorCode> = new Set([
   "THREAD_CRASHED",
   "UNSUPPORTED_MESSAGE",
   "NO_READY_MEMBER",
-  "CONNECT_FAILED",
 ] as const);
 /** The caller's own doing, or a verdict on the call that any member would give. */
 const FINAL: ReadonlySet<RpcErrorCode> = new Set([
@@ -91,7 +91,7 @@ export abstract class GroupRoute extends ChoosingRoute<Member> {
   protected retry({ call, destination: member }: RoutedAttempt<Member>, error: RpcError): "now" | undefined {
     const { code, delivery } = error;
     const hasGone = member.state !== "ready" && member.state !== "ejected";
-    if (FINAL.has(code) || !(hasGone || WORTH_ANOTHER_MEMBER.has(code))) return undefined;
+    if (FINAL.has(code) || !(hasGone || isGone(error) || WORTH_ANOTHER_MEMBER.has(code))) return undefined;
     if (call.attempts > this.group.members.size + SPARE_ATTEMPTS) return undefined;
     call.avoided ??= new Set();
     // A member that has gone is picked again only after it has come back.

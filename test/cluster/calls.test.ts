@@ -111,6 +111,19 @@ describe("a handoff", () => {
   });
 });
 
+test("a call that is not yet written goes to the next owner, however long the last takes to dial", async () => {
+  const { network, host, caller } = networkCluster({ shards: 1 });
+  const old = await host(() => ({ receiveAndReply: () => "old" }));
+  const client = await caller({ connectTimeoutMs: 3_600_000 });
+  await old.keys.forKey("a").ask(0);
+  network.delay(client.env, old.env, 3_600_000);
+  const reply = client.keys.forKey("a").ask(1);
+  await eventually(() => expect(client.env.stats().peers).toMatchObject([{ queued: 1 }]));
+  await old.cluster.leave();
+  await host(() => ({ receiveAndReply: () => "next" }));
+  expect(await reply).toBe("next");
+});
+
 test("calls leave a frozen owner once its key has another: an idempotent one moves, and the rest are unknown", async () => {
   const { network, letters, host, caller } = networkCluster({ shards: 1 });
   const create = () => ({ receive() {}, receiveAndReply: () => "ok" });
@@ -127,7 +140,7 @@ test("calls leave a frozen owner once its key has another: an idempotent one mov
   expect(await letters.reach(1)).toMatchObject([{ message: 3, error: unknown }]);
 });
 
-test.each(["CONNECT_FAILED", "CONNECTION_CLOSED", "PEER_UNRESPONSIVE"])(
+test.each(["CONNECT_FAILED", "ENV_STOPPED"])(
   "an interceptor's own %s fails one call, and holds up no other behind a long poll",
   async (code) => {
     const { host, caller } = networkCluster({ shards: 1 });

@@ -4,7 +4,7 @@ import { testNetwork } from "flintwire/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { never, range } from "../support/endpoints.js";
 import { createEnv, deferred, failureOf, recorder } from "../support/envs.js";
-import { readyGroup, replica, replicas, statesBecome } from "./support.js";
+import { eventsOf, manualSource, readyGroup, replica, replicas, statesBecome, times } from "./support.js";
 
 /** Two replicas behind slow links, so that calls are on their way to one as it stops. */
 async function distantPair(endpoint, options) {
@@ -131,4 +131,27 @@ test("a key's sends keep their order through a move, behind an interceptor that 
   const all = await seen.reach(80);
   for (const key of range(40))
     expect(all.filter((each) => each.key === key).map(({ n }) => n)).toEqual([0, 1]);
+});
+
+test("a member stays ready when its interceptor passes on that some other env has stopped", async () => {
+  const incoming = () => Promise.reject(new RpcError("ENV_STOPPED", "The auth service has stopped"));
+  const servers = [await replica({}, { interceptors: [{ incoming }] }), await replica()];
+  const { group, client, stats } = await readyGroup(servers);
+  const changes = eventsOf(client, "flintwire:member");
+  expect(await times(40, (n) => group.ask(n))).toEqual(Array(40).fill(servers[1].port));
+  expect([changes.items, stats().retries > 0]).toEqual([[], true]);
+});
+
+test("a long poll at a key's last member holds up its calls to the next only for a while", async () => {
+  const receiveAndReply = (what, { env }) => (what === "poll" ? detached(never()) : env.address.port);
+  const [last, next] = await replicas(2, { receiveAndReply }, { shutdownTimeoutMs: 1 });
+  const source = manualSource();
+  const group = (await createEnv()).groupRef("it", source);
+  const key = group.forKey("a");
+  source.write([last.address]);
+  void failureOf(key.ask("poll", { timeoutMs: Infinity }));
+  await last.seen.reach(1);
+  source.write([next.address]);
+  await statesBecome(group, ["leaving", "ready"]);
+  expect(await key.ask("where")).toBe(next.port);
 });

@@ -148,6 +148,7 @@ export class NativeConnection extends Connection {
     const values = this.#values;
     try {
       const outcome = body.u8();
+      if (outcome === Outcome.declined && ask.routed) ask.routed.wasDeclined = true;
       if (outcome === Outcome.value) ask.resolve(values.readNow(body));
       else if (outcome === Outcome.thrown) ask.reject(values.readThrown(body));
       else ask.reject(readRpcError(body, () => values.readNow(body)));
@@ -238,7 +239,9 @@ export class NativeConnection extends Connection {
   }
 
   refuse(message: InboxMessage, error: RpcError): void {
-    if (message instanceof RoutedMessage) {
+    const outcome =
+      message instanceof RoutedMessage && message.wasDeclined ? Outcome.declined : Outcome.refused;
+    if (message instanceof RoutedMessage && !message.wasDeclined) {
       this.#refusedSequences ??= new RefusedSequences();
       this.#refusedSequences.note(message, error);
     }
@@ -248,14 +251,14 @@ export class NativeConnection extends Connection {
       // The sender takes a misplaced send elsewhere, if it is still there to hear of this.
       if (!isMisplaced(error.code) || this.#isClosed)
         this.reportRefused(message.endpoint, message.content, error);
-      this.#respond(message, Outcome.refused, (writer) => this.#writeRefusal(writer, error, undefined));
+      this.#respond(message, outcome, (writer) => this.#writeRefusal(writer, error, undefined));
     } else if (message.wantsReply) {
       const body = message.takeBody();
       if (body) {
         ifPossible(() => readMetadata(body));
         this.#values.discardValue(body, error);
       }
-      this.#respond(message, Outcome.refused, (writer) => this.#writeRefusal(writer, error, error.cause));
+      this.#respond(message, outcome, (writer) => this.#writeRefusal(writer, error, error.cause));
     } else {
       ifPossible(() => this.read(message));
       this.reportRefused(message.endpoint, message.content, error);
@@ -466,7 +469,7 @@ export class NativeConnection extends Connection {
     const writer = this.#start(outcome);
     write(writer);
     // A refusal goes ahead of the lanes, so that it arrives before a goodbye that counts its message.
-    if (outcome === Outcome.refused) this.client.writeResponse(message.idHigh, message.idLow, writer);
+    if (outcome >= Outcome.refused) this.client.writeResponse(message.idHigh, message.idLow, writer);
     else this.transmitReply(message, writer);
     this.payloads.giveBack(writer);
   }

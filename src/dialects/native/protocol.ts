@@ -31,7 +31,7 @@ export const Kind = {
 export const Closing = { draining: 0, offer: 1, decline: 2 } as const;
 
 /** The first byte of a response. */
-export const Outcome = { value: 0, thrown: 1, refused: 2 } as const;
+export const Outcome = { value: 0, thrown: 1, refused: 2, declined: 3 } as const;
 
 const SHORT_NAME = 48;
 const LONGEST_TIMEOUT_MS = 0xffff_ffff;
