@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { etcdStore } from "flintwire/cluster";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { scratchFolder } from "../cli/run.js";
 import { eventually, labelled, testCluster } from "../cluster/support.js";
 import { createAuthority } from "../support/certificates.js";
@@ -97,13 +97,18 @@ describe("a backup that is restored under a running host", () => {
   async function restore(edit) {
     const { endpoints, members } = await etcdForTest({ version: "3.5" });
     const [etcd] = members;
-    const { host, settled } = testCluster({ store: etcdStore({ endpoints }), shards: 4, leaseMs: 4000 });
+    const {
+      host,
+      join: joinAs,
+      settled,
+    } = testCluster({ store: etcdStore({ endpoints }), shards: 4, leaseMs: 4000 });
     const errors = recorder();
     const logger = { debug() {}, warn() {}, error: (_fields, text) => errors.push(text) };
     const folder = scratchFolder();
     await runFromManual("Backups", folder, { ETCDCTL_ENDPOINTS: endpoints[0] });
     for (let i = 0; i < 50; i++) await etcd.post("kv/put", { key: "aw==" });
     const a = await host(labelled("a"), { store: etcdStore({ endpoints }), env: { logger } });
+    await joinAs({ store: etcdStore({ endpoints }), env: { logger: undefined } });
     const before = await a.it.forKey("k").ask(0);
 
     await etcd.kill();
@@ -121,11 +126,16 @@ describe("a backup that is restored under a running host", () => {
     expect(errors).toEqual([]);
   });
 
-  test("is reported as an error if the revision goes back", async () => {
+  test("is reported as an error if the revision goes back, which Node prints where there is no logger", async () => {
+    const printed = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
+    onTestFinished(() => printed.mockRestore());
     const { before, after, errors } = await restore((text) => text.replace(/ --bump-revision.*/, ""));
     expect(after.epoch).toBeLessThan(before.epoch);
     expect(errors).toEqual([
       expect.stringMatching(/revision went back from \d+ to \d+, so epochs will repeat/),
     ]);
+    await eventually(() =>
+      expect(printed.mock.calls).toEqual([[expect.stringContaining("went back"), "FlintwireWarning"]]),
+    );
   });
 });
