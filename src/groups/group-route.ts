@@ -1,4 +1,4 @@
-import { ChoosingRoute } from "../calls/choosing-route.js";
+import { ChoosingRoute, type Sequence } from "../calls/choosing-route.js";
 import { isGone } from "../calls/retry-rule.js";
 import type { RoutedAttempt, RoutedCall } from "../calls/routed-call.js";
 import type { Routing } from "../calls/routing.js";
@@ -26,7 +26,7 @@ const FINAL: ReadonlySet<RpcErrorCode> = new Set([
 ] as const);
 /** A call gets one attempt for each member and this many more, in case ready members keep refusing it. */
 const SPARE_ATTEMPTS = 5;
-/** How long a key that has moved waits for its last member's answers. A long poll there must not stall it. */
+/** How long a key that has moved waits for its last member's next answer. A long poll there must not stall it. */
 const LAST_ANSWERS_MS = 2000;
 
 /** What the routes of one group share. */
@@ -179,9 +179,15 @@ export class KeyRoute extends GroupRoute {
     const { sequence } = this;
     if (!sequence || sequence.hasEnded) return;
     super.endSequence();
+    this.#awaitAnswers(sequence);
+  }
+
+  #awaitAnswers(sequence: Sequence<Member>): void {
+    const unanswered = sequence.attempts.size;
     setDeadline(sequence.destination.state === "ejected" ? 0 : LAST_ANSWERS_MS, () => {
       if (this.sequence !== sequence) return;
-      this.sequence = undefined;
+      if (sequence.attempts.size < unanswered) this.#awaitAnswers(sequence);
+      else this.sequence = undefined;
       this.review();
     });
   }

@@ -1,4 +1,5 @@
 import { Readable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { detached, RpcError } from "flintwire";
 import { testNetwork } from "flintwire/testing";
 import { expect, onTestFinished, test } from "vitest";
@@ -154,4 +155,18 @@ test("a long poll at a key's last member holds up its calls to the next only for
   source.write([next.address]);
   await statesBecome(group, ["leaving", "ready"]);
   expect(await key.ask("where")).toBe(next.port);
+});
+
+test("a key's calls wait for its last member for as long as that works through its backlog", async () => {
+  const seen = recorder();
+  const [last, next] = await replicas(2, { receive: (n) => sleep(100).then(() => seen.push(n)) });
+  const source = manualSource();
+  const group = (await createEnv()).groupRef("it", source);
+  source.write([last.address]);
+  for (const n of range(30)) group.forKey("a").send(n);
+  await seen.reach(1);
+  source.write([next.address]);
+  await expect.poll(() => group.members[0].id, { timeout: 60_000 }).toContain(next.address);
+  group.forKey("a").send(30);
+  expect(await seen.reach(31)).toEqual(range(31));
 });
