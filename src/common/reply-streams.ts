@@ -130,8 +130,12 @@ function watchReadable(stream: Readable, ended: Ended): void {
     ended(!stream.readableEnded);
     return stream;
   });
+  // Only a generator can be watched, and in newer Nodes a Readable's own iterator is none.
+  async function* read(): AsyncGenerator<unknown> {
+    yield* iterate.call(stream);
+  }
   override(stream, Symbol.asyncIterator, () => {
-    const iterator = iterate.call(stream);
+    const iterator = read();
     watchGenerator(iterator, (wasLeft) => wasLeft && stream.destroy());
     return iterator;
   });
