@@ -4,6 +4,10 @@ import { Encoder, type EncoderSettings } from "./encoder.js";
 import { type ErrorClass, ErrorFactory } from "./errors.js";
 import type { ShapeTable } from "./shape-table.js";
 
+// This codec is our own because msgpackr 2.1 has no budget for depth or values: a few megabytes of empty maps
+// exhaust a 256 MB heap. It also silently drops functions and an error's fields, and renames `__proto__`.
+// With the checks that make it safe, it is slower on small messages. `npm run bench -- codec` compares them.
+
 export { ShapeTable } from "./shape-table.js";
 
 export interface NativeCodecOptions extends EncoderSettings {

@@ -1,4 +1,5 @@
-// Every process and every release must place a key alike, so these hashes never change. docs/groups.md states them.
+// Every process and every release must place a key alike, so these hashes never change.
+// A member's id is its endpoint's URI, such as `spark://pricing@10.0.0.1:7077`.
 
 export interface Hashed {
   readonly id: string;

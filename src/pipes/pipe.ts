@@ -4,6 +4,11 @@ import type { RpcError } from "../common/errors.js";
 
 // A pipe carries bytes both ways, in order. This folder holds the only code that opens a socket or
 // touches a MessagePort. Everything above it sees the interfaces in this file.
+//
+// Whatever can be wrapped as a Duplex needs no new code. A new kind that carries whole messages is a
+// MessageCarrier, like port.ts, joined in handed-in.ts. One with an address is a Listen and a Dial, like
+// unix-listener.ts. A pipe never calls its reader from inside a write. Add a new kind to
+// test/pipes/support.ts, and the same behaviour suite runs over it.
 
 export interface PipeReader {
   /** The reader may keep the chunk, unless it `isLent`: then the next read writes over it. */

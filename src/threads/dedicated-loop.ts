@@ -16,6 +16,10 @@ import type { ThreadPlan } from "./plan.js";
 import type { EndpointTraits } from "./protocol.js";
 import { isBinary, transfer } from "./transfer.js";
 
+// A pool library such as Piscina does not fit here. Its workers are interchangeable, and it cancels a task by
+// ending one, whereas an endpoint's threads keep state and each run its hooks. It would also put a second
+// queue behind the inbox, outside the inbox's bounds.
+
 /** Most programs have no threads, and need not load this. */
 const loadEndpointThread = onDemand(() => import("./endpoint-thread.js"));
 

@@ -52,7 +52,7 @@ test("a pick looks at two members, however many there are, and never takes the m
 });
 
 // These values are part of the contract between releases. They were worked out apart from this code.
-test("keys land where docs/groups.md says", () => {
+test("keys land where every release has put them", () => {
   expect(["", "user-42", "租户"].map((key) => hashOf(key) >>> 0)).toEqual([
     2872998923, 2083131798, 1491881330,
   ]);
