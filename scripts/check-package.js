@@ -1,5 +1,5 @@
 // Installs the package as a user would, from a tarball and from git, and runs it there.
-import { match, ok } from "node:assert/strict";
+import { deepEqual, match, ok } from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -8,6 +8,7 @@ import { pathToFileURL } from "node:url";
 import { transformSync } from "esbuild";
 import { checkTools } from "./check-tools.js";
 import { examplesIn } from "./doc-examples.js";
+import { brokenLinks } from "./doc-links.js";
 
 const scratch = mkdtempSync(join(tmpdir(), "flintwire-package-"));
 
@@ -35,6 +36,7 @@ function checkInstall(label, source) {
   run(folder, "npm", "install", "--no-audit", "--no-fund", source);
   const packages = run(folder, "npm", "ls", "--all", "--parseable").trim().split("\n").slice(1);
   ok(packages.length < 10, `The install has ${packages.length} packages, and should have fewer than 10`);
+  deepEqual(brokenLinks(join(folder, "node_modules/flintwire")), []);
   cpSync("test/project/installed", folder, { recursive: true });
   writeReadmeExample(folder);
   for (const extension of ["mjs", "cjs"]) {

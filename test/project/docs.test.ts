@@ -1,11 +1,14 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { request } from "node:http";
 import { basename, dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { examplesIn } from "../../scripts/doc-examples.js";
+import { brokenLinks } from "../../scripts/doc-links.js";
 
 const run = promisify(execFile);
 const FOLDER = "build/docs";
@@ -20,9 +23,10 @@ const examples = pages.flatMap((page) =>
 const tutorial = readFileSync("docs/tutorial.md", "utf8");
 const inTutorial = { cwd: join(FOLDER, "tutorial"), timeout: 50_000 };
 
-/** Starts a program of the tutorial. `nextLine` gives undefined once it has exited. */
+/** Starts a program from the tutorial's folder. `nextLine` gives undefined once it has exited. */
 function start(...args) {
-  const child = spawn(process.execPath, args, { ...inTutorial, stdio: ["ignore", "pipe", "inherit"] });
+  const env = { ...process.env, POD_IP: "127.0.0.1", FLINTWIRE_SECRET: "only for this test" };
+  const child = spawn(process.execPath, args, { ...inTutorial, env, stdio: ["ignore", "pipe", "inherit"] });
   onTestFinished(() => void child.kill("SIGKILL"));
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   return { child, nextLine: async () => (await lines.next()).value };
@@ -92,28 +96,33 @@ describe("the examples in the docs", () => {
     await once(killed, "exit");
     for (let inARow = 0; inARow < 5; ) inARow = (await nextPid()) === survivor.pid ? inARow + 1 : 0;
   });
+
+  test("the deploying guide's web server answers a request that SIGTERM overtakes, ends its feeds and exits", async () => {
+    const onFreePortsInMemory = readFileSync(join(FOLDER, "deploying/web.js"), "utf8")
+      .replace(/port: \d+/g, "port: 0")
+      .replace(/postgresStore\(.*?\)/, '(await import("flintwire/cluster")).memoryStore()');
+    writeFileSync(join(FOLDER, "deploying/web-in-memory.js"), onFreePortsInMemory);
+    const { child, nextLine } = start("../deploying/web-in-memory.js");
+    const exit = once(child, "exit");
+    let port: string | undefined;
+    while (!port) port = /^Serving HTTP on (\d+)/.exec(await nextLine())?.[1];
+
+    const room = `http://127.0.0.1:${port}/rooms/lobby`;
+    const feed = await fetch(`${room}/events`);
+    const post = request(room, { method: "POST", headers: { expect: "100-continue" } });
+    await once(post, "continue");
+    child.kill("SIGTERM");
+    while (!(await nextLine()).startsWith("Stopping"));
+    const [response] = await once(post.end("Hello"), "response");
+
+    expect([response.statusCode, await text(response)]).toEqual([200, "1"]);
+    await feed.text();
+    expect(await exit).toEqual([0, null]);
+  });
 });
 
-function anchorsOf(page) {
-  const headings = readFileSync(page, "utf8").match(/^#+ .*/gm) ?? [];
-  return headings.map((line) =>
-    line
-      .replace(/^#+ /, "")
-      .toLowerCase()
-      .replace(/[^\w -]/g, "")
-      .replaceAll(" ", "-"),
-  );
-}
-
-test.each(pages)("the links in %s lead somewhere", (page) => {
-  const prose = readFileSync(page, "utf8")
-    .replace(/^```.*?^```$/gms, "")
-    .replace(/`[^`\n]*`/g, "");
-  const broken = [...prose.matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].filter(([, file, anchor]) => {
-    const target = file ? join(dirname(page), file) : page;
-    return !existsSync(target) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
-  });
-  expect(broken.map(([link]) => link)).toEqual([]);
+test("every link leads to a file that is packed, and to a heading in it", () => {
+  expect(brokenLinks(".")).toEqual([]);
 });
 
 test("the manual's index lists every page", () => {
