@@ -14,7 +14,7 @@ export interface AskCarrier {
   readonly peer?: Peer | undefined;
   /** Makes sure that the handler never starts, if that is still possible, and says how far the ask got. */
   withdraw(): Delivery;
-  /** Nobody awaits the reply any more. */
+  /** Drops the ask, because nobody awaits its reply any more. */
   abandon(ask: Ask, reason: RpcError): void;
 }
 
@@ -22,9 +22,9 @@ export interface AskCarrier {
 export interface ReplyReader extends AskCarrier {
   readReply(ask: Ask, body: ByteReader): void;
   readFailure(ask: Ask, text: string): void;
-  /** The ask has left this connection, by whatever way. */
+  /** Called when an ask leaves this connection, answered or not. */
   askEnded(): void;
-  /** How far an ask got that is unanswered as the connection closes. */
+  /** Says whether the peer may have handled an ask that is still unanswered when the connection closes. */
   deliveryOf(ask: Ask): Delivery;
 }
 
@@ -32,14 +32,14 @@ export interface ReplyReader extends AskCarrier {
 export interface Routed {
   /** A send travels as an ask whose reply is empty, so that it can go elsewhere if it is refused. */
   readonly isSend: boolean;
-  /** Calls that must keep their order share a number. It is 0 for the others. */
+  /** The number shared by calls that must keep their order, or 0 if order does not matter. */
   readonly sequence: number;
   readonly idempotencyKey: string | undefined;
-  /** An interceptor of the receiver refused it. The code may then be about some other call, which failed there. */
+  /** Whether the receiver's interceptor refused the call. If so, the error's code may be about another call. */
   wasDeclined: boolean;
   /** The attempt's failure, if that says that the endpoint is elsewhere or out of reach. */
   readonly goneBecause: RpcError | undefined;
-  /** Told if a stream that the send carries is cut short. */
+  /** Called if a stream that the send carries is cut short. */
   streamLost(reason: RpcError): void;
 }
 
@@ -48,7 +48,7 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   serial = 0;
-  /** Only the attempts of a group or a key have one. It is declared so that others have no room for it. */
+  /** Set only on the attempts of a group or a key. `declare` spares other asks the field's memory. */
   declare readonly routed?: Routed;
 
   abstract resolve(reply: unknown): void;
@@ -66,7 +66,7 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
     this.reject(withDelivery(reason, this.#leaveConnection().deliveryOf(this)));
   }
 
-  /** The transport knows only asks that were written, and writing makes the connection their carrier. */
+  /** The cast is safe: the transport calls back only written asks, whose carrier is their connection. */
   #leaveConnection(): ReplyReader {
     const connection = this.carrier as ReplyReader;
     connection.askEnded();
@@ -74,19 +74,19 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
   }
 }
 
-/** One try at getting a call to its endpoint. A call that needs no other is its own attempt. */
+/** One try at getting a call to its endpoint. A call that is never retried is its own attempt. */
 export abstract class Attempt extends Ask {
   abstract readonly target: EndpointAddress;
   abstract readonly options: CallOptions | undefined;
   /** The time that the call had left when this attempt began. */
   abstract readonly timeoutMs: number;
   abstract readonly settled: boolean;
-  /** The caller's own object, until the attempt has to wait and is given a copy. */
+  /** The caller's own metadata object, which is replaced by a copy if the attempt has to wait. */
   abstract metadata: Metadata | undefined;
 
   /** Ends the call as timed out. */
   abstract expire(): void;
 
-  /** For a route whose other end keeps the time. */
+  /** Cancels the attempt's timeout, for a route whose other end enforces it. */
   stopClock(): void {}
 }

@@ -17,7 +17,7 @@ export class CallClock {
   }
 
   start(call: Timed, timeoutMs: number): void {
-    // The deeper call goes first, so that a stack overflow cannot leave the process held open.
+    // `add` goes first, so that a stack overflow in it cannot leave the process held open.
     this.deadlines.add(call, timeoutMs);
     this.keepAlive.hold();
     this.pending++;

@@ -19,12 +19,12 @@ export interface Caller {
   drained(target: Target, options: DrainedOptions | undefined): Promise<void>;
 }
 
-/** What an env adds to its user's calls. The library's own calls have none of it. */
+/** What an env adds to its user's calls, such as interceptors. The library's own calls skip all this. */
 export interface CallHooks {
   readonly steps: readonly Step[];
   readonly letters: DeadLetters;
   readonly shuttingDown: AbortSignal;
-  /** Told of each wait for room. Returns what to call when that ends. */
+  /** Called when a sender starts to wait in `drained()`. Returns a function to call when the wait ends. */
   watchWait(uri: string): () => void;
 }
 
@@ -62,7 +62,7 @@ export class EnvCaller implements Caller {
       call.watchSignals();
       return reply;
     } catch (error) {
-      // Only a stack overflow gets here with a promise made, and then the caller never sees that one.
+      // After a stack overflow `reply` may exist. The caller never gets it, so its rejection is silenced.
       reply?.catch(() => {});
       return Promise.reject(error);
     }
@@ -84,13 +84,13 @@ export class EnvCaller implements Caller {
     const cleanUp: ((() => void) | undefined)[] = [];
     await new Promise<void>((resolve, reject) => {
       const stopWaiting = target.route.whenRoom(target, resolve);
-      // It takes a turn even with room, or a loop of failing sends would never yield.
+      // Even with room, wait one turn of the event loop, or a loop of failing sends would never yield.
       if (!stopWaiting) return resolve(nextTurn());
       const expire = (): void =>
         reject(new RpcError("TIMEOUT", `${wait} did not end within ${timeoutMs} ms`));
       cleanUp.push(stopWaiting, setDeadline(timeoutMs, expire), this.#hooks?.watchWait?.(target.uri));
       cleanUp.push(signal && onAbort(signal, () => reject(aborted())));
-      // A timeout is sure to end the wait, so the process stays for it.
+      // Only a wait with a timeout holds the process open, since only that is sure to end.
       if (timeoutMs === Infinity) return;
       this.clock.keepAlive.hold();
       cleanUp.push(() => this.clock.keepAlive.release());

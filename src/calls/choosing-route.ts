@@ -18,7 +18,7 @@ import { WaitingList, type WaitingTotal } from "./waiting-list.js";
 // Order holds because of two rules. A peer that has refused one call of a sequence as misplaced refuses the
 // rest of it. And no call of the next sequence goes until every call of the last has been answered.
 
-/** The calls that went to one destination in a row, and that it has not answered. */
+/** The calls that went to one destination in a row, with the attempts that it has yet to answer. */
 export interface Sequence<D extends Destination> {
   readonly id: number;
   readonly destination: D;
@@ -36,14 +36,14 @@ let lastSequence = 0;
 export abstract class ChoosingRoute<D extends Destination> implements Route, Chooser<D> {
   readonly routing: Routing;
   protected sequence: Sequence<D> | undefined;
-  /** What waits in all the routes of one group, or of one keyed endpoint. */
+  /** The count and size of the calls that wait in all the routes of one group or keyed endpoint. */
   readonly #total: WaitingTotal;
   readonly #keepsOrder: boolean;
-  /** Made on first use, since most calls never wait. */
+  /** The calls that cannot go yet. The list is made on first use, since most calls never wait. */
   #waiting: WaitingList<RoutedCall<D>> | undefined;
   #isSorted = true;
   #reviewsDue = 0;
-  /** Those who wait in `drained()`. */
+  /** The callbacks of the senders that wait in `drained()`. */
   #awaitingRoom: Set<() => void> | undefined;
 
   constructor(routing: Routing, total: WaitingTotal, keepsOrder: boolean) {
@@ -54,9 +54,9 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
 
   abstract readonly obstacle: RpcError;
   abstract readonly refusal: RpcError | undefined;
-  /** Where a call would go now. Nothing if it has to wait. */
+  /** Returns where a call would go now, or undefined if it has to wait. */
   protected abstract choose(avoided?: ReadonlySet<D>): D | undefined;
-  /** When a call that may go again should do so, if at all. */
+  /** Says when to retry a failed call that is safe to repeat. Undefined fails the call. */
   protected abstract retry(attempt: RoutedAttempt<D>, error: RpcError): "now" | "after a pause" | undefined;
 
   get peer(): Peer {
@@ -86,9 +86,9 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     return stop && (() => stop?.());
   }
 
-  /** Sends on the calls that wait, as far as they can go. Call it when `choose` may give another answer. */
+  /** Sends each waiting call that now has a destination. Call this when `choose` may give a new answer. */
   review(): void {
-    // Sending one call on may bring others back, and so ask for a review in the middle of this one.
+    // Sending a call can start another review. That review is counted here, and run by the loop below.
     if (++this.#reviewsDue > 1) return;
     for (; this.#reviewsDue > 0; this.#reviewsDue--) if (this.#waiting) this.#sendOn(this.#waiting);
     const first = this.#waiting?.peek();
@@ -107,7 +107,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     if (sequence && attempt.goneBecause) this.endSequence();
     destination.ended(attempt, failure);
     if (!call.isOver && !call.current) this.#retryOrFail(attempt, failure);
-    // Only now, or the later calls that wait could go ahead of this one.
+    // The attempt leaves its sequence after its retry is queued, so that later calls cannot overtake it.
     sequence?.attempts.delete(attempt);
     if (sequence?.attempts.size === 0 && sequence.hasEnded) this.review();
   }
@@ -119,16 +119,16 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     if (!this.#waiting?.messages) this.review();
   }
 
-  /** Told of a call that has begun, and of whether its sender may go on. */
+  /** Called when a call has begun. `hasRoom` is false if its sender should slow down. */
   protected began(_call: RoutedCall<D>, _hasRoom: boolean): void {}
 
-  /** Told when a call has to wait. */
+  /** Called when a call has to wait. */
   protected waits(): void {}
 
-  /** Told after each review, with the first call that still waits. */
+  /** Called after each `review`, with the first call that still waits. */
   protected reviewed(_first: RoutedCall<D> | undefined): void {}
 
-  /** The destinations whose room a sender waits for. */
+  /** The destinations that must have room before `drained()` resolves. */
   protected crowded(): Iterable<D> {
     const destination = this.choose();
     return destination ? [destination] : [];
@@ -144,7 +144,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     return attempt.post();
   }
 
-  /** The calls that wait, in the order that they were made, which this also restores in the list. */
+  /** Sorts the waiting calls into the order that they were made in, and returns them. */
   protected waitingCalls(): RoutedCall<D>[] {
     const calls = this.#waiting?.takeAll().sort((a, b) => a.order - b.order) ?? [];
     for (const call of calls) this.#waiting?.push(call);
@@ -152,7 +152,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     return calls;
   }
 
-  /** Lets no more calls join the sequence, and takes back those of it that are not written yet. */
+  /** Closes the sequence to new calls, and takes back its calls that are not yet written. */
   protected endSequence(): void {
     const { sequence } = this;
     if (!sequence || sequence.hasEnded) return;
@@ -224,7 +224,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     }
   }
 
-  /** A call that comes back is never refused for want of room: its peer's credit has bounded those. */
+  /** Puts a call in the waiting list. Retries skip the list's limit, since the peer's credit bounds them. */
   #hold(call: RoutedCall<D>): void {
     const refusal = this.routing.stopReason ?? (call.attempts > 0 ? this.refusal : undefined);
     if (refusal) {
@@ -247,7 +247,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     return call;
   }
 
-  /** Has `look` called when what keeps a sender waiting may have passed. Nothing if there is room now. */
+  /** Calls `look` when there may be room to send. Returns how to cancel, or undefined if there is room now. */
   #waitForRoom(name: string, look: () => void): (() => void) | undefined {
     let stop: (() => void) | undefined;
     if (!this.#waiting?.messages) {

@@ -3,9 +3,9 @@ import { cancelTimer, clockMs } from "../common/clock.js";
 import { LONGEST_TIMER_MS } from "../common/options.js";
 
 export interface Timed extends Slotted {
-  /** Belongs to {@link Deadlines}. */
+  /** The bucket that the item is in. Only {@link Deadlines} sets it. */
   bucket: Bucket | undefined;
-  /** Set by {@link Deadlines}: its place among those that expire together. V8 would box a start time. */
+  /** The item's order among those that expire together. It is a counter, since V8 would allocate for a time. */
   turn: number;
   expire(): void;
 }
@@ -14,7 +14,7 @@ export interface Timed extends Slotted {
 export interface Bucket {
   readonly dueAt: number;
   readonly timer: NodeJS.Timeout;
-  /** A linked list would be slower for the garbage collector to walk. */
+  /** The items are in a Bag, since a linked list would be slower for the garbage collector to walk. */
   readonly items: Bag<Timed>;
 }
 
@@ -23,7 +23,7 @@ function slackMs(timeoutMs: number): number {
   return Math.min(Math.ceil(timeoutMs / 32), 100);
 }
 
-/** Holds where the count wraps round, too. */
+/** Orders items by when they were added, even after the 32-bit counter wraps round. */
 function byTurn(a: Timed, b: Timed): number {
   return (a.turn - b.turn) | 0;
 }
@@ -31,7 +31,7 @@ function byTurn(a: Timed, b: Timed): number {
 /** Timeouts without a timer each: adding and removing one only moves a few pointers. */
 export class Deadlines {
   readonly #buckets = new Map<number, Bucket>();
-  /** Kept even while empty, because the next call most likely falls into it. */
+  /** The last bucket used. It is kept even while empty, because the next call most likely falls into it. */
   #newest: Bucket | undefined;
   #lastTurn = 0;
 
@@ -62,7 +62,7 @@ export class Deadlines {
     if (this.#newest?.items.size === 0) this.#drop(this.#newest);
     const bucket: Bucket = this.#buckets.get(dueAt) ?? {
       dueAt,
-      // Node's timers can be a millisecond early by this clock.
+      // One millisecond is added, because Node's timers can fire that much early by `clockMs`.
       timer: setTimeout(() => this.#expire(bucket), Math.min(dueAt - now + 1, LONGEST_TIMER_MS)).unref(),
       items: new Bag(),
     };

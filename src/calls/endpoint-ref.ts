@@ -4,13 +4,13 @@ import { checkAskOptions } from "./call-options.js";
 import type { Caller } from "./caller.js";
 import type { Route, Target } from "./route.js";
 
-/** The mark by which any copy of the package knows a ref. Only the copy that made one can send it. */
+/** The symbol by which any copy of the package knows a ref. Only the copy that made a ref can send it. */
 const REF_BRAND = Symbol.for("flintwire.Ref");
 
 /** A name and the route to it. Its public type is {@link Ref}. */
 export class EndpointRef implements Target {
   readonly name: string;
-  /** Where others can dial it. This env may know a way there already, under another address. */
+  /** Where other envs can dial the endpoint. This env's own route to it may use another address. */
   readonly address: RpcAddress | undefined;
   readonly #caller: Caller;
   readonly #route: Route;

@@ -7,13 +7,13 @@ import { quote } from "../common/text.js";
 /** The endpoint that answers lookups and watches. Its name would mean nothing in a user's error. */
 export const VERIFIER_NAME = "endpoint-verifier";
 
-/** The callbacks in `failedAsk` and `delayed`. */
+/** How many stack frames to hide from the user: those of the callbacks in `failedAsk` and `delayed`. */
 const OWN_FRAMES = 2;
 
-/** What the stacks of handlers' errors were at first, since a handler may throw one object many times. */
+/** The original stack of each handler's error, since a handler may throw one object many times. */
 const ownStacks = new WeakMap<object, string>();
 
-/** The asks that have their outcome, and will settle within two microtasks. */
+/** How many asks have their outcome, and will settle within two microtasks. */
 let delayedAsks = 0;
 
 export type Settle = (outcome: unknown) => void;
@@ -22,22 +22,22 @@ export function typeOf(message: unknown): unknown {
   return typeof message === "object" ? (message as { type?: unknown } | null)?.type : undefined;
 }
 
-/** What to resolve an ask's promise with, so that it rejects with what `explained` makes of the error. */
+/** Returns a thenable that rejects an ask's promise, with an error that names the ask and its caller. */
 export function failedAsk(error: unknown, endpoint: string, type: unknown): object {
   return delayed((_, reject) => reject(explained(error, endpoint, type)));
 }
 
-/** What to resolve an ask's promise with, so that a reply does not overtake a failure that came before it. */
+/** Returns the reply, delayed if need be, so that it does not overtake an earlier ask's failure. */
 export function inOrder(reply: unknown): unknown {
   return delayedAsks === 0 ? reply : delayedReply(reply);
 }
 
-// Apart from `inOrder`, where its closure would cost every reply an allocation.
+// This is a separate function, because a closure in `inOrder` would cost every reply an allocation.
 function delayedReply(reply: unknown): object {
   return delayed((resolve) => resolve(reply));
 }
 
-/** A thenable that has `settle` called in a callback of a promise that leads to the ask's own. */
+/** Returns a thenable that runs `settle` in a promise callback, where V8 can see who awaits the ask. */
 function delayed(settle: (resolve: Settle, reject: Settle) => void): object {
   const then = (resolve: Settle, reject: Settle): void => {
     const callback = (): void => {
@@ -61,7 +61,7 @@ export function explained(error: unknown, endpoint: string, type: unknown): unkn
   return ifPossible(explain) ?? error;
 }
 
-/** A copy, because all the asks on a connection fail with one error. An ask from a thread comes here twice. */
+/** Copies the error, because all the asks on a connection share it. The suffix is never added twice. */
 function copyFor(error: RpcError, suffix: string): RpcError {
   const copy = new RpcError(
     error.code,
@@ -72,7 +72,7 @@ function copyFor(error: RpcError, suffix: string): RpcError {
   return copy;
 }
 
-/** A handler's error keeps its message. Its stack goes on with the ask, and the code that awaits it. */
+/** Extends the stack of a handler's error with the ask, and the code that awaits it. */
 function withCaller(error: Error, ask: string): Error {
   const own = ownStacks.get(error) ?? error.stack;
   if (typeof own !== "string") return error;

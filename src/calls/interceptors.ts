@@ -30,8 +30,8 @@ export interface Call {
 export type Step = (call: Call, next: () => Promise<unknown>) => unknown;
 
 /**
- * Runs without a pause up to the first `await`, so that calls keep their order and their values.
- * It passes each step's own promise on, where an async function would wrap it in another.
+ * Runs the interceptors, and then `last`. They start synchronously, so that calls keep their order and values.
+ * This is not an async function, which would wrap each step's promise in another.
  */
 export function runChain(
   steps: readonly Step[],
@@ -107,7 +107,7 @@ export function interceptSend(
   return hasRoom;
 }
 
-/** What one `next()` of the innermost interceptor starts. */
+/** The attempt that starts each time the innermost interceptor calls `next()`. */
 class InterceptedAttempt extends PendingCall {
   mayHaveRun = true;
 
@@ -128,10 +128,10 @@ export class InterceptedCall implements Timed, Abortable {
   readonly #attempts: InterceptedAttempt[] = [];
   #lastReply: Promise<unknown> | undefined;
   #clock: CallClock | undefined;
-  /** Whether this call keeps the time for its attempts. Otherwise each keeps its own. */
+  /** Whether this call's timeout covers its attempts. Otherwise each attempt runs a timeout of its own. */
   #isTiming = false;
   #resolve: ((outcome: unknown) => void) | undefined;
-  /** Set once the caller has given up. It ends an attempt in the same way. */
+  /** Fails an attempt with the caller's timeout or abort. It is set once the caller has given up. */
   #end: ((attempt: PendingCall) => void) | undefined;
 
   constructor(target: Target, options: CallOptions | undefined, timeoutMs: number) {
@@ -153,7 +153,7 @@ export class InterceptedCall implements Timed, Abortable {
     const chain = runChain(steps, call, () => this.#attempt(call));
     const [first] = this.#attempts;
     this.#clock = clock;
-    // Interceptors that hand back the attempt's own promise can take no more time, so the attempt keeps it.
+    // If the interceptors return the attempt's own promise, the attempt's timeout covers the whole call.
     if (first && chain === this.#lastReply && this.#attempts.length === 1) {
       this.#handClockTo(first);
       return chain;
@@ -201,7 +201,7 @@ export class InterceptedCall implements Timed, Abortable {
     return reply;
   }
 
-  /** An attempt that the interceptors do not await, or start after they have answered, must end in time too. */
+  /** Starts an attempt's own timeout, so that it ends in time even if no interceptor awaits it. */
   #handClockTo(attempt: PendingCall): void {
     if (!this.#clock || this.#isTiming || this.#end || attempt.settled) return;
     attempt.startClock(this.#clock);
@@ -215,7 +215,7 @@ export class InterceptedCall implements Timed, Abortable {
     for (const attempt of this.#attempts) this.#handClockTo(attempt);
   }
 
-  /** The interceptors see their attempt fail, and get one turn to answer in its place. */
+  /** Fails the attempts. The interceptors then get one turn of the event loop to answer before the call fails. */
   #giveUp(end: (attempt: PendingCall) => void): void {
     if (!this.#isTiming) return;
     this.#end = end;

@@ -13,7 +13,7 @@ type Kind = "ask" | "send";
 
 /** `await`, JSON, Jest and pino look for these on any object, and go on to make calls if they find one. */
 const PROBES = ["then", "toJSON", "asymmetricMatch", "hasAttribute", "setHeader", "socket"] as const;
-/** So begin the marks by which libraries know their own objects, such as `_isMockFunction` and `$$typeof`. */
+/** Matches the properties by which libraries know their own objects, such as `_isMockFunction` and `$$typeof`. */
 const MARK = /^[_$@]/;
 
 type Reserved = (typeof PROBES)[number] | keyof typeof Object.prototype | `${"_" | "$" | "@"}${string}`;
@@ -28,7 +28,7 @@ type Method<Fields, Options, Result> = unknown extends Fields
 
 type ResultOf<K extends Kind, Reply> = K extends "ask" ? Promise<Reply> : boolean;
 
-/** It maps the table's own keys, which is what lets an editor follow a method to its handler. */
+/** A method for each handler. Mapping the table's own keys lets an editor follow a method to its handler. */
 type MethodsOf<Table, K extends Kind, Options> = {
   readonly [Type in keyof Table]: Type extends Reserved
     ? `"${Type}" cannot be a method: use ref.${K}({ type: "${Type}" })`
@@ -43,7 +43,7 @@ export type Methods<R extends Callee, K extends Kind = "ask"> = R[K] extends (
   ? Readonly<Record<string, (fields?: object, options?: Options) => ResultOf<K, unknown>>>
   : MethodsOf<ContractOf<R>[`${K}s`], K, Parameters<R[K]>[1]>;
 
-/** What is behind the proxy: it says how the object prints. */
+/** The target of the proxy that `methods` returns. It only says how the proxy prints. */
 class MethodsTarget {
   constructor(name: string) {
     const describe = (): string => `Methods(${name})`;

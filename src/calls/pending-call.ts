@@ -36,7 +36,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
     return this.#resolve === undefined;
   }
 
-  /** Call once, before anything else. */
+  /** Makes the promise that the caller awaits. Call this once, before any other method. */
   promise(): Promise<unknown> {
     return new Promise((resolve) => {
       this.#resolve = resolve;
@@ -65,7 +65,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
     }
   }
 
-  /** Call only after `post`: a getter in the message may fire a signal while it is encoded. */
+  /** Listens for aborts. Call this after `post`, since a getter in the message may abort while it is encoded. */
   watchSignals(): void {
     if (this.options && !this.settled) this.#clock?.watch(this, this.options);
   }
@@ -84,7 +84,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
   }
 
   abort(reason: unknown): void {
-    // A signal that fires at a deadline, as a parent's does, ends the ask as its own timer was about to.
+    // A parent's signal fires at the deadline that this ask shares, so that counts as a timeout.
     if (reason instanceof RpcError && reason.code === "TIMEOUT" && this.options?.parent) this.expire();
     else this.#giveUp("ABORTED", `The ask to ${printable(this.target.uri)} was aborted`, reason);
   }
@@ -100,7 +100,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
     carrier?.abandon(this, error);
   }
 
-  /** Returns the promise's `resolve`, the first time. */
+  /** Marks the ask as settled. Returns the promise's `resolve`, or undefined if it was settled already. */
   #settle(): Settle | undefined {
     const resolve = this.#resolve;
     if (!resolve) return undefined;

@@ -1,9 +1,9 @@
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import type { CallOptions } from "./call-options.js";
 
-/** An env refuses a message with one of these when its endpoint is not there, or no longer. */
+/** The codes with which an env refuses a message whose endpoint is not there, or no longer. */
 const MISPLACED: ReadonlySet<RpcErrorCode> = new Set(["NOT_OWNER", "ENDPOINT_NOT_FOUND", "ENV_STOPPED"]);
-/** A call fails with one of these when the way to its peer is gone. */
+/** The codes with which a call fails when its connection cannot be made, or is lost. */
 const CUT_OFF: ReadonlySet<RpcErrorCode> = new Set([
   "CONNECT_FAILED",
   "CONNECTION_CLOSED",
@@ -29,7 +29,7 @@ export function isAnswer(error: unknown): boolean {
   return !(error instanceof RpcError) || error.delivery === "handled";
 }
 
-/** The one rule for what may go again: what was not handled, and what may have been if its caller allows that. */
+/** Whether a failed call is safe to retry: no handler saw it, or its caller allows it to be repeated. */
 export function mayGoAgain(error: unknown, options: CallOptions | undefined): error is RpcError {
   if (isAnswer(error)) return false;
   return isNotHandled(error) || options?.idempotent === true || options?.idempotencyKey !== undefined;

@@ -20,7 +20,7 @@ export interface Route {
    * A route that chooses among peers puts its choice in `chosen`.
    */
   send(target: EndpointAddress, message: unknown, metadata?: Metadata, chosen?: { peer: Peer }): boolean;
-  /** Calls `resume` once there is room to send, and returns how to stop waiting. Nothing if there is room now. */
+  /** Calls `resume` once there is room to send. Returns how to cancel, or undefined if there is room now. */
   whenRoom(target: EndpointAddress, resume: () => void): (() => void) | undefined;
 }
 

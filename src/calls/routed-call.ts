@@ -16,9 +16,9 @@ export interface Chooser<D extends Destination> {
   readonly peer: Peer;
   /** Why calls wait. */
   readonly obstacle: RpcError;
-  /** The attempt is over. If it failed, the route sends its call again or fails it. */
+  /** Called when an attempt is over. If it failed, the route retries its call or fails it. */
   attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void;
-  /** The call is over, and must leave the waiting list if it is there. */
+  /** Called when a call is over, to take it out of the waiting list. */
   callEnded(call: RoutedCall<D>): void;
 }
 
@@ -26,11 +26,11 @@ let lastOrder = 0;
 
 /** An ask or a send on a group's or a key's route, over all of its attempts. */
 export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, Timed {
-  /** Calls that wait go on in this order, which is the one that they were made in. */
+  /** Numbers the calls as they are made, so that waiting calls are sent in that order. */
   readonly order: number = ++lastOrder;
   readonly route: Chooser<D>;
   readonly name: string;
-  /** Undefined for a send. */
+  /** The caller's ask, or undefined if the call is a send. */
   readonly ask: Attempt | undefined;
   readonly message: KeptMessage;
   readonly metadata: Metadata | undefined;
@@ -83,7 +83,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
     return this.list ? this.route.obstacle : (this.current?.carrier?.obstacle ?? this.lastFailure);
   }
 
-  /** Makes the next attempt. One that `isPrompt` is made at the call, and so has all of its time. */
+  /** Makes the next attempt. `isPrompt` means that the call has not waited, and so has its whole timeout left. */
   attemptAt(destination: D, sequence: number, isPrompt: boolean): RoutedAttempt<D> {
     const timeoutMs = isPrompt ? (this.ask?.timeoutMs ?? Infinity) : this.remainingMs;
     const attempt = new RoutedAttempt(this, destination, sequence, timeoutMs);
@@ -116,7 +116,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
     else if (isNotHandled(error) || !this.route.routing.isHandingOver) this.reportLost(error);
   }
 
-  /** Makes a dead letter of a send. */
+  /** Reports this send as a dead letter. */
   reportLost(cause: unknown): void {
     const error =
       cause instanceof RpcError ? cause : new RpcError("UNENCODABLE", messageOf(cause), { cause });
@@ -125,7 +125,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
     this.route.routing.parts.letters.deadLetter({ ...letter, message: this.message.restore() });
   }
 
-  /** A send's time is up. One that is with a peer may still be handled, but does not go again. */
+  /** Times out a send that still waits. A send that a peer has may yet be handled, but is not retried. */
   expire(): void {
     const cause = this.route.obstacle;
     this.isLate = true;
@@ -142,7 +142,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
     this.#end(this.current && !isNotHandled(reason) ? undefined : reason, reason);
   }
 
-  /** `unsent` is why no handler will see the message. Returns false if the call was over already. */
+  /** Ends the call, or returns false if it was over. `unsent` is set if no handler will see the message. */
   #end(unsent: RpcError | undefined, reason?: RpcError): boolean {
     if (this.isOver) return false;
     this.isOver = true;
@@ -156,7 +156,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   }
 }
 
-/** One try of a routed call, at one destination. It borrows the call's deadline and value. */
+/** One try of a routed call, at one destination. It uses the call's deadline and message. */
 export class RoutedAttempt<D extends Destination> extends Attempt implements Routed, Slotted {
   override readonly routed: Routed = this;
   readonly call: RoutedCall<D>;
@@ -164,7 +164,7 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
   readonly target: EndpointAddress;
   readonly sequence: number;
   readonly timeoutMs: number;
-  /** It never has `waitForPeer`, since another destination may be ready sooner. */
+  /** An attempt has no options: with `waitForPeer` it would wait while another destination may be ready. */
   readonly options: CallOptions | undefined = undefined;
   metadata: Metadata | undefined;
   settled = false;
@@ -193,7 +193,7 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
     return this.call.ask?.options?.idempotencyKey;
   }
 
-  /** False means that the sender should wait for room. */
+  /** Gives the message to the destination's route. Returns false if the sender should wait for room. */
   post(): boolean {
     this.destination.began(this);
     try {
@@ -237,7 +237,7 @@ export class RoutedAttempt<D extends Destination> extends Attempt implements Rou
     this.giveUp(reason);
   }
 
-  /** A send that fails is reported as a whole, so a stream's loss counts only once its handler has had it. */
+  /** Reports a stream's loss once the send is known to be handled. A failed send has its own dead letter. */
   streamLost(reason: RpcError): void {
     if (this.#streamLoss) return;
     this.#streamLoss = withDelivery(reason, "unknown");

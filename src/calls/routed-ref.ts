@@ -6,7 +6,7 @@ import type { Route, Target } from "./route.js";
 
 export const IDEMPOTENT_OPTIONS = { ...ASK_OPTIONS, idempotent: rules.boolean };
 
-/** What the calls of a group, or of one key, are made on. Unlike a ref to one endpoint, it cannot travel. */
+/** The base of a ref to a group or a key. Unlike a ref to one endpoint, it cannot be sent in a message. */
 export abstract class RoutedRef implements Target {
   readonly name: string;
   readonly #caller: Caller;
@@ -30,7 +30,7 @@ export abstract class RoutedRef implements Target {
     return this.name;
   }
 
-  // These are fields, so that they also work when destructured or passed as callbacks.
+  // `ask`, `send` and `drained` are fields, so that they also work when destructured or passed as callbacks.
   readonly ask = (message: unknown, options?: CallOptions): Promise<unknown> =>
     this.#caller.ask(this, message, options);
 

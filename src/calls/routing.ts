@@ -15,7 +15,7 @@ export interface PeerRoute extends Route {
 /** Where a group or a key can send a call: one member, or one owner. */
 export interface Destination {
   readonly route: PeerRoute;
-  /** The endpoint there that takes the calls to `name`. */
+  /** The endpoint at this destination that takes the calls to `name`. */
   endpointFor(name: string): EndpointAddress;
   began(attempt: Attempt): void;
   /** `failure` is undefined if the attempt got a reply. */
@@ -26,13 +26,13 @@ export interface Destination {
 export interface KeptMessage {
   readonly size: number;
   readonly hasStreams: boolean;
-  /** Whether a handler has begun to read one of its streams, so that it cannot go again. */
+  /** Whether a handler has begun to read a stream in the message, which rules out a retry. */
   readonly isSpent: boolean;
-  /** What to give a route. An earlier attempt can no longer read the streams. */
+  /** Returns the message for a new attempt. Earlier attempts can then no longer read its streams. */
   forAttempt(): unknown;
-  /** The value, for a dead letter. */
+  /** Decodes the message again, for a dead letter. */
   restore(): unknown;
-  /** The call is over. With a `reason` it was never handled, and its unread streams are stopped. */
+  /** Frees the message. A `reason` means that it was never handled, and stops its unread streams. */
   release(reason: RpcError | undefined): void;
 }
 
@@ -53,9 +53,9 @@ export class Routing {
   readonly parts: RoutingParts;
   /** The routes in which calls wait. */
   readonly waiting = new Set<RouteWithCalls>();
-  /** Once it is set, no call begins or goes again. */
+  /** Why the env has stopped routing. Once this is set, no call begins or is retried. */
   stopReason: RpcError | undefined;
-  /** While this is true, a send that loses its connection unanswered is no dead letter. */
+  /** True while connections close in good order. A written send is then no dead letter for lack of an answer. */
   isHandingOver = false;
   readonly #sendEnded = new Waiters();
   #sends = 0;
@@ -77,7 +77,7 @@ export class Routing {
     this.#sendEnded.wake();
   }
 
-  /** Resolves when no send is left. Sends that a peer has are given up on once none has ended for `graceMs`. */
+  /** Resolves when no send is left, or when all are with peers and none has been answered for `graceMs`. */
   async flushed(graceMs: number): Promise<void> {
     while (this.#sends > 0 && !this.stopReason) {
       if (!(await finishesWithin(graceMs, this.#sendEnded.wait())) && this.waiting.size === 0) return;
@@ -90,7 +90,7 @@ export class Routing {
     this.#stop(reason);
   }
 
-  /** The connections begin to close in good order, so their peers will keep the sends that they have. */
+  /** Notes that the connections are closing in good order, so peers will handle the sends that they have. */
   handOver(): void {
     this.isHandingOver = !this.#isClosed;
   }

@@ -5,11 +5,11 @@ import type { Load } from "../flow/load.js";
 export interface Waiting {
   /** The bytes that it takes while it waits. */
   readonly size: number;
-  /** The list that it is in. Only that list sets it. */
+  /** The list that the message is in. Only that list sets this field. */
   list: object | undefined;
 }
 
-/** What waits in several lists that share one limit. */
+/** The count and size of the messages in several lists that share one limit. */
 export interface WaitingTotal {
   messages: number;
   bytes: number;
@@ -44,7 +44,7 @@ export class WaitingList<T extends Waiting> implements Load {
     this.#count(-1, -message.size);
     this.#goneBytes += message.size;
     if (this.#queue.peek() === message) this.#dropFirst();
-    // A list that never moves would otherwise keep every ask that timed out in it.
+    // Compact the queue, or a list whose head is stuck would keep every ask that timed out in it.
     else if (this.#queue.length > 2 * this.messages || this.#goneBytes > this.bytes) {
       for (const kept of this.takeAll()) this.push(kept);
     }

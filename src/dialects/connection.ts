@@ -27,22 +27,22 @@ export interface ConnectionSetup {
   readonly payloads: Payloads;
   readonly letters: DeadLetters;
   readonly keepAlive: KeepAlive;
-  /** Takes one of the peer's messages. Returns where it waits, if it was not refused. */
+  /** Posts one of the peer's messages. Returns the backlog that it waits in, or undefined if it was refused. */
   deliver(message: InboxMessage): Room<MessageSource> | undefined;
   closed(connection: Connection, reason: RpcError): void;
 }
 
 /** Whoever has messages waiting to be written to a connection. */
 export interface MessageQueue {
-  /** What held back the messages to this endpoint, or to any, may have passed. */
+  /** Writes the waiting messages to `endpoint`, or to all endpoints, that can now go. */
   flush(endpoint?: string): void;
-  /** The connection takes no more messages. */
+  /** Called when the connection takes no more messages. */
   detach(connection: Connection, reason: RpcError): void;
 }
 
 /** With this much of an endpoint's replies unsent, the peer's further asks to it wait in the inbox. */
 const CONGESTED_BYTES = 8 * 1024 * 1024;
-/** This little may be only a probe or a heartbeat, which is no use of the connection. */
+/** Up to this many unsent bytes may be only a probe or a heartbeat, so the connection still counts as unused. */
 const PROBE_BYTES = 1024;
 
 /** A pipe whose peer is known. A subclass speaks one dialect over it. */
@@ -55,14 +55,14 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   /** The outbox that sends over this connection, if one does. */
   outbox: MessageQueue | undefined;
   pendingAsks = 0;
-  /** Goes up with each application message, either way. */
+  /** Counts the application messages in both directions, to tell whether the connection is in use. */
   activity = 0;
   /** The peer has said that it is shutting down. */
   isPeerDraining = false;
   readonly transmitter: Transmitter;
   readonly goodbye = new Goodbye();
   protected readonly payloads: Payloads;
-  /** The peer's messages that are queued or being handled. */
+  /** How many of the peer's messages are queued or being handled. */
   #inProgress = 0;
   readonly #setup: ConnectionSetup;
   readonly #awaitingClear = new Waitlist<string>();
@@ -76,11 +76,11 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.#setup = setup;
   }
 
-  /** When this says no, the outbox is flushed as soon as that may have changed. */
+  /** Whether a message to the endpoint can be written now. If not, the outbox is flushed when it may be. */
   abstract canWrite(endpoint: string): boolean;
   /**
-   * Both take a value or a Snapshot, and throw if it cannot travel. A message that turns out to have to wait,
-   * for its size or its streams, comes back as a Snapshot, and the outbox is flushed when it may go.
+   * `writeSend` and `writeAsk` take a value or a Snapshot, and throw if it cannot travel. A message that must
+   * wait, for its size or its streams, is returned as a Snapshot, and the outbox is flushed when it may go.
    */
   abstract writeSend(
     to: EndpointAddress,
@@ -116,7 +116,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     return this.pendingAsks > 0 || this.#inProgress > 0 || unsentBytes > PROBE_BYTES;
   }
 
-  /** Changes with each fragment that arrives. Nothing while none is expected. */
+  /** A counter that changes with each fragment that arrives. It is undefined while no fragment is expected. */
   get fragmentProgress(): number | undefined {
     return undefined;
   }
@@ -183,7 +183,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.outbox?.detach(this, reason);
   }
 
-  /** Follows the transport's `end`, in either of its forms. */
+  /** Drops the frames that still wait to be written, once the transport has begun to close the pipe. */
   ending(reason: RpcError, ended: Promise<void>): Promise<void> {
     this.transmitter.scheduler.clear();
     this.outbox?.detach(this, reason);
@@ -212,14 +212,14 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.transmitter.transmit(LaneKind.replies, endpoint, FrameType.RpcResponse, idHigh, idLow, body);
   }
 
-  /** Hands on one of the peer's messages, whose content is the rest of `body`. */
+  /** Posts one of the peer's messages to its inbox. The content is the rest of `body`. */
   protected deliver(message: InboxMessage, body: ByteReader): Room<MessageSource> | undefined {
     message.hold(body);
     this.#inProgress++;
     return this.#setup.deliver(message);
   }
 
-  /** Refuses a message without handing it on. */
+  /** Refuses a message without posting it to an inbox. */
   protected turnAway(message: InboxMessage, body: ByteReader, reason: RpcError): void {
     message.hold(body);
     this.#inProgress++;

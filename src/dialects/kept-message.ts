@@ -19,7 +19,7 @@ export class EncodedMessage implements KeptMessage {
   readonly size: number;
   readonly #payloads: Payloads;
   readonly #value: unknown;
-  /** By their places among the attachments. */
+  /** The message's streams, each at its index among the attachments. */
   readonly #streams: (KeptStream | undefined)[] | undefined;
 
   constructor(payloads: Payloads, message: unknown, shapes: ShapeTable | undefined) {

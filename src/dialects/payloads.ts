@@ -21,7 +21,7 @@ function isAttachment(value: object): boolean {
   if (value instanceof EndpointRef || value instanceof JavaObject) return true;
   if (isRef(value)) throw new TypeError("a ref from another copy of flintwire cannot travel: send its uri");
   if (!isStream(value)) return false;
-  // From when it is first seen, since its message may wait for a connection or never be sent.
+  // A stream is guarded as soon as it is seen, since its message may wait for a connection or never be sent.
   guardStream(value);
   return true;
 }
@@ -50,7 +50,7 @@ export class Payloads {
   readonly codec: NativeCodec;
   readonly classes: PayloadClasses;
   readonly #maxBytes: number;
-  // More than one, because a getter in a message may itself send one.
+  // There are several scratch writers, because a getter in a message may itself send a message.
   readonly #writers: ByteWriter[] = [];
 
   /** Only a thread's payloads have `attachesBinary`. They can also hold a SharedArrayBuffer. */
@@ -92,12 +92,12 @@ export class Payloads {
     }
   }
 
-  /** Whether a value can travel, and needs no ref, stream or handle to. */
+  /** Whether a value can be encoded, and holds no ref, stream or handle. */
   isPlain(value: unknown): boolean {
     return ifPossible(() => this.snapshot(value, undefined).attachments === undefined) === true;
   }
 
-  /** The value in a snapshot. Anything else is its own value. */
+  /** Decodes a Snapshot. Any other value is returned as it is. */
   restore(value: unknown): unknown {
     if (!(value instanceof Snapshot)) return value;
     return this.codec.decode(new ByteReader(value.bytes), value.shapes, value.attachments);

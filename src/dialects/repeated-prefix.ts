@@ -8,7 +8,7 @@ export class RepeatedPrefix<T> {
   readonly #parse: (reader: ByteReader) => T;
   #lastBytes: ByteReader | undefined;
   #lastValue: T | undefined;
-  /** Remembering costs a copy, so it waits until the same value has come twice running. */
+  /** The last value parsed. Its bytes are cached only if it comes twice running, since caching costs a copy. */
   #candidate: T | undefined;
 
   constructor(parse: (reader: ByteReader) => T) {

@@ -44,7 +44,7 @@ export interface Fragments extends Fragmenting {
 /** Takes a connection's messages, replies and stream items through its scheduler to the transport. */
 export class Transmitter implements Wire<QueuedFrame> {
   readonly scheduler: Scheduler<QueuedFrame>;
-  /** Goes up with each write of something that had to wait. */
+  /** Counts the writes of frames that had to wait, which shows that the peer is still reading. */
   progress = 0;
   readonly #client: TransportClient;
   readonly #goodbye: Goodbye;
@@ -66,7 +66,7 @@ export class Transmitter implements Wire<QueuedFrame> {
     this.scheduler = new Scheduler(this, fragments);
   }
 
-  /** A pipe whose writes are only copies in memory has no link to wait for. */
+  /** Whether the pipe can take more. A pipe that only copies to memory always can. */
   get hasRoom(): boolean {
     return this.#client.unsentBytes < PIPE_BYTES || this.#client.pipe.hasCheapWrites === true;
   }
@@ -80,7 +80,7 @@ export class Transmitter implements Wire<QueuedFrame> {
     this.#client.wantDrain();
   }
 
-  /** True if the lane may write now. Otherwise it joins the line, and `resume` is called with its name in its turn. */
+  /** Whether the lane may write now. If not, it is queued, and `resume` is called with its name in its turn. */
   takeTurn(kind: LaneKind, name: string, resume: (name: string) => void): boolean {
     if (this.scheduler.isClear || this.scheduler.isTurnOf(kind + name)) return true;
     this.scheduler.awaitTurn(kind + name, () => resume(name));
@@ -108,19 +108,19 @@ export class Transmitter implements Wire<QueuedFrame> {
     scheduler.wrote(size);
   }
 
-  /** For a send whose bytes its caller keeps too. */
+  /** Writes a send now or in its turn, without taking over `body`, which the caller keeps too. */
   transmitShared(endpoint: string, body: Buffer, message: Numbered): void {
     const frame = { type: FrameType.OneWayMessage, idHigh: 0, idLow: 0, body, size: body.length, message };
     this.#push(LaneKind.messages + endpoint, frame);
   }
 
-  /** For a control record that must not overtake our messages to an endpoint. */
+  /** Writes a control record behind our waiting messages to an endpoint, so that it cannot overtake them. */
   transmitBehind(endpoint: string, record: ByteWriter): void {
     if (!this.scheduler.waitingIn(LaneKind.messages + endpoint)) this.#client.writeOneWay(record);
     else this.transmit(LaneKind.messages, endpoint, FrameType.OneWayMessage, 0, 0, record);
   }
 
-  /** Call before a reply is encoded. */
+  /** Throws if too many replies are unsent. Call this before a reply is encoded. */
   checkRoomForReply(): void {
     if (this.#hasRoomForReply) return;
     throw new RpcError(
@@ -129,7 +129,7 @@ export class Transmitter implements Wire<QueuedFrame> {
     );
   }
 
-  /** A bounce holds the send that it refuses. A large one takes turns, like a reply. */
+  /** Writes a bounce, which returns a refused send to its sender. A large bounce waits its turn, like a reply. */
   transmitBounce(endpoint: string, record: ByteWriter): void {
     const takesTurns = record.position > LARGEST_UNCUT_BYTES && this.#client.isOpen && this.#hasRoomForReply;
     if (takesTurns) this.transmit(LaneKind.replies, endpoint, FrameType.OneWayMessage, 0, 0, record);

@@ -22,7 +22,7 @@ export class Discovery {
   problem: string | undefined;
   readonly #owner: DiscoveryOwner;
   readonly #closing = new AbortController();
-  /** Present until the source has answered in any way. */
+  /** Wakes those who wait for the source's first list or error. It is undefined after that. */
   #firstAnswer: Waiters | undefined;
   #iterator: ReturnType<MemberSource[typeof Symbol.asyncIterator]> | undefined;
 
@@ -30,7 +30,7 @@ export class Discovery {
     this.#owner = owner;
   }
 
-  /** A fixed list that is wrong is a mistake in the program, and so throws. */
+  /** Takes a fixed list, or starts to follow a source. A bad fixed list is a mistake in the program, and throws. */
   start(source: MemberList | MemberSource): void {
     if (hasMethod(source, Symbol.asyncIterator)) {
       this.#firstAnswer = new Waiters();
@@ -73,7 +73,7 @@ export class Discovery {
           // A source that never waits would otherwise keep the event loop from turning.
           await nextTurn();
         }
-        // A generator that has thrown can only end, and its error says more.
+        // A generator ends after it throws. Its error says more than its end does, so keep that as the problem.
         if (failures === 0) this.#report("its source has ended, so its members will not change again");
         return;
       } catch (error) {
@@ -92,7 +92,7 @@ export class Discovery {
     this.#report(all.length > 0 ? summary(all) : undefined);
   }
 
-  /** A problem that lasts is logged once. */
+  /** Records the source's current problem, and logs it only if it is new. */
   #report(problem: string | undefined): void {
     if (this.#closing.signal.aborted) return;
     if (problem && problem !== this.problem) this.#owner.warn(`Group ${quote(this.#owner.name)}: ${problem}`);

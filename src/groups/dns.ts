@@ -12,7 +12,7 @@ const SHORTEST_TTL_MS = 1000;
 /** Docker's answers last ten minutes, which is too long for a new replica to stand idle. */
 const LONGEST_TTL_MS = 30_000;
 const RESOLVER_OPTIONS = { timeout: 1000, tries: 2 };
-/** The server has answered that there is no such name, or no record of that type. */
+/** The codes by which a DNS server says that there is no such name, or no record of that type. */
 const NO_RECORDS = ["ENOTFOUND", "ENODATA"];
 const NO_ANSWER = ["ETIMEOUT", "ECONNREFUSED", "ECANCELLED"];
 
@@ -33,7 +33,7 @@ interface Found {
 
 interface Query {
   readonly resolver: Resolver;
-  /** Gives nothing for a question that fails, so that the answers to the others are still used. */
+  /** Returns no records for a DNS query that fails, so that the answers to the other queries are still used. */
   records<T>(question: Promise<T[]>): Promise<T[]>;
 }
 
@@ -118,7 +118,7 @@ function sourceOf(
 
   async function find(signal: AbortSignal): Promise<Found[]> {
     const searchList = given.domains ? { domains: given.domains, ndots: Infinity } : await systemSearchList();
-    // A new one each time, so that no cache of its own stands between us and a change.
+    // Each lookup has a new resolver, so that its cache cannot hide a change.
     const resolver = new (process.getBuiltinModule("node:dns/promises").Resolver)(RESOLVER_OPTIONS);
     if (given.servers) resolver.setServers(given.servers);
     let cause: NodeJS.ErrnoException | undefined;

@@ -39,9 +39,9 @@ export interface GroupMember {
   /** The endpoint's URI. For a peer with no address, its id follows an `@`. */
   readonly id: string;
   readonly state: MemberState;
-  /** Why it is not ready. */
+  /** Why the member is not ready. */
   readonly problem: string | undefined;
-  /** This group's asks that await its reply. */
+  /** How many of this group's asks await the member's reply. */
   readonly pendingAsks: number;
 }
 

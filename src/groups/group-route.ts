@@ -15,7 +15,7 @@ const WORTH_ANOTHER_MEMBER: ReadonlySet<RpcErrorCode> = new Set([
   "UNSUPPORTED_MESSAGE",
   "NO_READY_MEMBER",
 ] as const);
-/** The caller's own doing, or a verdict on the call that any member would give. */
+/** Failures that are never retried: the caller gave up, or any member would refuse the call alike. */
 const FINAL: ReadonlySet<RpcErrorCode> = new Set([
   "TIMEOUT",
   "ABORTED",
@@ -26,7 +26,7 @@ const FINAL: ReadonlySet<RpcErrorCode> = new Set([
 ] as const);
 /** A call gets one attempt for each member and this many more, in case ready members keep refusing it. */
 const SPARE_ATTEMPTS = 5;
-/** How long a key that has moved waits for its last member's next answer. A long poll there must not stall it. */
+/** How long a moved key waits for each answer from its old member. A long poll there must not stall the key. */
 const LAST_ANSWERS_MS = 2000;
 
 /** What the routes of one group share. */
@@ -41,9 +41,9 @@ export interface RouteOwner {
   check(): Promise<void>;
   reviewed(route: GroupRoute, hasWaiting: boolean): void;
   asked(): void;
-  /** Whether the budget has room for one more attempt. If so, it is spent. */
+  /** Takes one retry from the group's retry budget. Returns false if none is left. */
   spend(): boolean;
-  /** With no `error`, the attempt is a hedge. */
+  /** Counts and reports a retry. With no `error`, the attempt is a hedge. */
   retrying(member: Member, error: RpcError | undefined): void;
 }
 
@@ -68,7 +68,7 @@ export abstract class GroupRoute extends ChoosingRoute<Member> {
     return this.waitingCalls().some(isImpatient);
   }
 
-  /** Every member has been heard from, so the calls without `waitForPeer` have waited long enough. */
+  /** Called once every member has answered or failed. If none is ready, fails the calls without `waitForPeer`. */
   checked(): void {
     this.review();
     if (!this.choose()) this.failWaiting(this.obstacle, isImpatient);
@@ -114,7 +114,7 @@ export class AnyMemberRoute extends GroupRoute {
     super(group, false);
   }
 
-  /** A member that gets no more sends holds up no sender. */
+  /** Stops senders from waiting for room at a member that is no longer ready. */
   forget(member: Member): void {
     if (this.#full.delete(member)) this.review();
   }

@@ -35,7 +35,7 @@ export class Group implements RouteOwner {
   readonly discovery: Discovery;
   readonly waitingTotal = { messages: 0, bytes: 0 };
   readonly anyMember: AnyMemberRoute;
-  /** Once it is set, the group takes no more calls. */
+  /** Why the group was closed. Once this is set, it takes no more calls. */
   closeReason: RpcError | undefined = undefined;
   readonly #parts: GroupParts;
   /** The routes in which calls wait. */

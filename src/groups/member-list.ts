@@ -18,7 +18,7 @@ export interface ListOwner {
 }
 
 export interface ReadList {
-  /** By member id. */
+  /** The members' refs, by member id. */
   readonly refs: ReadonlyMap<string, EndpointRef>;
   /** Why an entry, or the whole list, cannot be used. */
   readonly problems: readonly string[];
@@ -45,7 +45,7 @@ export function readList(list: unknown, owner: ListOwner): ReadList {
   return { refs, problems, repeated };
 }
 
-/** The URI alone is the same for every client-mode peer. */
+/** A member's id is its URI. Peers without an address all share a URI, so their peer id is added. */
 function idOf(ref: EndpointRef): string {
   return ref.address ? ref.uri : `${ref.uri}@${ref.peer.id}`;
 }

@@ -16,7 +16,7 @@ const RATE_STEP = 0.1;
 export interface MemberOwner {
   changed(member: Member): void;
   keepsFailing(member: Member): void;
-  /** It was removed, and its last ask has ended. */
+  /** Called when a member has been removed from the list, and its last ask has ended. */
   left(member: Member): void;
 }
 
@@ -29,10 +29,10 @@ export class Member implements Destination, Hashed, Slotted {
   readonly readiness: Readiness;
   readonly record = new EjectionRecord();
   pendingAsks = 0;
-  /** The share of its recent asks that failed, in any way. */
+  /** The fraction of the member's recent asks that failed, in any way. */
   failureRate = 0;
   slot = 0;
-  /** Runs for as long as the member is ejected. */
+  /** The timer that ends the member's ejection. It is set only while the member is ejected. */
   ejection: NodeJS.Timeout | undefined = undefined;
   readonly #owner: MemberOwner;
   #isLeaving = false;

@@ -21,11 +21,11 @@ export class Members implements MemberOwner {
   readonly #parts: MembersParts;
   readonly #changed: (member: Member) => void;
   readonly #listed = new Map<string, Member>();
-  /** Those that are listed or still leaving, each with the state that was last reported. */
+  /** The members that are listed or still leaving, each with the state that was last reported. */
   readonly #reported = new Map<Member, MemberState>();
-  /** Each member's `slot` is its place in here. */
+  /** The members that can be picked. Each member's `slot` is its index in this array. */
   readonly #ready: Member[] = [];
-  /** These joined while none was ready. Their keys wait for their first answer, and do not go to a quicker one. */
+  /** New members that joined while none was ready. Their keys wait for them, and do not go to a quicker member. */
   readonly #awaited = new Set<Member>();
   readonly #ejected = new Set<Member>();
   readonly #someoneLeft = new Waiters();

@@ -5,7 +5,7 @@ import { printable } from "../common/text.js";
 import { backoffMs, pause, Waiters } from "../common/waiting.js";
 import type { Status, Watches } from "../peers/watches.js";
 
-/** Keeps a run of failing calls from asking after a member without a break. */
+/** The least time between two lookups of a member, so that failing calls cannot cause a flood of them. */
 const SHORTEST_PAUSE_MS = 10;
 
 export type ReadinessState = Exclude<MemberState, "ejected" | "leaving">;
@@ -38,12 +38,12 @@ export class Readiness {
     this.#changed = changed;
   }
 
-  /** Whether no watch will bring news of it. */
+  /** Whether the endpoint is stopping, missing or out of reach, and so must be looked up again. */
   get isGone(): boolean {
     return this.state === "draining" || this.state === "not-found" || this.state === "unreachable";
   }
 
-  /** Runs until `close`. */
+  /** Keeps `state` up to date, until `close` is called. */
   async follow(ref: EndpointRef, { watches, limits }: ReadinessParts): Promise<void> {
     const closing = this.#closing.signal;
     for (let failures = 0; !closing.aborted; failures++) {
@@ -72,7 +72,7 @@ export class Readiness {
     await this.#heard.wait();
   }
 
-  /** A call, or the watch, has found the endpoint gone. */
+  /** Called when a call or the watch finds the endpoint gone. */
   lost(error: RpcError): void {
     this.#watch.abort();
     if (error.code === "ENV_STOPPED") this.#enter("draining", PROBLEMS.draining);

@@ -3,7 +3,7 @@
 
 export interface Hashed {
   readonly id: string;
-  /** `hashOf(id)` */
+  /** The result of `hashOf(id)`, kept so that it is computed once. */
   readonly hash: number;
 }
 
@@ -14,7 +14,7 @@ export function hashOf(text: string): number {
   return mix(hash);
 }
 
-/** The candidate that scores highest for this key. Taking any other away does not change it. */
+/** The candidate that scores highest for this key. Removing any other candidate does not change the result. */
 export function ownerOf<T extends Hashed>(keyHash: number, candidates: readonly T[]): T | undefined {
   let owner: T | undefined;
   let best = -1;

@@ -4,7 +4,7 @@ const WINDOW_SECONDS = 10;
 
 /** Over any ten seconds, allows a retry for every five calls, and ten a second on top. */
 export class RetryBudget {
-  /** For each second of the window, the calls made less five for each retry. */
+  /** For each of the last ten seconds, the number of calls made, minus five for each retry. */
   readonly #balances = new Array<number>(WINDOW_SECONDS).fill(0);
   #second = 0;
 

@@ -16,13 +16,13 @@ export function parseResolvConf(text: string): SearchList {
   };
 }
 
-/** Empty on a system that has no resolv.conf. */
+/** Reads the system's search list, which is empty if there is no resolv.conf. */
 export async function systemSearchList(): Promise<SearchList> {
   const { readFile } = process.getBuiltinModule("node:fs/promises");
   return parseResolvConf(await readFile("/etc/resolv.conf", "utf8").catch(() => ""));
 }
 
-/** The full names to ask for, in order. One that ends in a dot is full already. */
+/** The full names to look up, in order. A name that ends in a dot is full already. */
 export function fullNames(name: string, { domains, ndots }: SearchList): string[] {
   if (name.endsWith(".")) return [name];
   const searched = domains.map((domain) => `${name}.${domain}`);

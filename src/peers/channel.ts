@@ -7,7 +7,7 @@ import type { ManagedBuffer } from "../transport/managed-buffer.js";
 import type { RequestId } from "../wire/frames.js";
 
 export interface ChannelOwner {
-  /** Gives the channel its connection, going by its first frame. Returns whether that is still to be handled. */
+  /** Makes a pipe's connection from its first frame. Returns true if the connection must still handle that frame. */
   identify(channel: Channel, body: ByteReader, ask?: RequestId): boolean;
   openFile(streamId: string): Promise<ManagedBuffer | undefined>;
   forget(channel: Channel, reason: RpcError): void;
@@ -17,10 +17,10 @@ export interface ChannelOwner {
 export class Channel implements ChannelListener {
   readonly client: TransportClient;
   readonly wasDialled: boolean;
-  /** How many pipes the env had once this one was open. */
+  /** How many pipes the env had when this pipe opened. Later pipes get a smaller share of credit. */
   readonly rank: number;
   connection: Connection | undefined;
-  /** Told of the connection, or of why there will be none. */
+  /** Called with the pipe's connection, or with the reason why there will be none. */
   onIdentified: ((outcome: Connection | RpcError) => void) | undefined;
   readonly #owner: ChannelOwner;
 

@@ -69,7 +69,7 @@ export class ConnectionFactory {
     });
   }
 
-  /** Either end of the env's connection to itself. */
+  /** Makes one end of the env's connection to itself. */
   loopback(client: TransportClient, self: Peer, shapes: ShapeTable): NativeConnection {
     const { limits, dispatcher, refs, growsStreamWindows } = this.#parts;
     const share = shareOf(dispatcher.capacity, 1);
@@ -77,7 +77,7 @@ export class ConnectionFactory {
       ...this.#parts,
       client,
       peer: self,
-      // The sending end reports each dead letter.
+      // Both ends are in this env, so only the sending end reports a dead letter.
       letters: {
         deadLetter: (letter) => letter.direction === "outgoing" && this.#parts.letters.deadLetter(letter),
       },
@@ -118,8 +118,8 @@ export class ConnectionFactory {
   }
 
   /**
-   * The most that credit can let into one inbox from the connections that are open. Only senders that
-   * leave a window behind and dial again, over and over, get there.
+   * The most that the open connections' credit can let into one inbox. Only senders that keep reconnecting for
+   * fresh credit can reach this limit.
    */
   #limitUnderCredit(): Load {
     const { peers, dispatcher, limits } = this.#parts;

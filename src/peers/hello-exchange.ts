@@ -35,7 +35,7 @@ export interface HelloSettings extends Pick<Limits, "maxMessageBytes" | "maxShap
 }
 
 function newInstanceId(): string {
-  // It only has to differ between envs. Loading node:crypto for it would slow every start.
+  // The id only has to differ between envs. Loading node:crypto for it would slow every start.
   return [Date.now(), Math.random() * 2 ** 52, Math.random() * 2 ** 52]
     .map((part) => Math.floor(part).toString(36))
     .join("-");
@@ -49,7 +49,7 @@ export class HelloExchange {
   readonly #connections: ConnectionFactory;
   readonly #java: LazyJava;
   readonly #instance = newInstanceId();
-  /** Each of our outboxes goes by the number of its first dial. */
+  /** The id by which a hello names each of our outboxes: the number of that outbox's first dial. */
   readonly #routes = new WeakMap<Outbox, number>();
   /** The hello that each accepted connection began with. */
   readonly #heard = new WeakMap<Connection, Hello>();
@@ -176,7 +176,7 @@ export class HelloExchange {
   }
 }
 
-/** A listener's liveness clock starts with our first frame, so it may probe while we still learn its Scala line. */
+/** Refuses a request that comes before the handshake ends. Only a liveness probe may; any other is an error. */
 export function refuseEarlyProbe({ client }: Channel, body: ByteReader, ask: RequestId | undefined): void {
   if (!ask || ifPossible(() => readEnvelope(body))?.name !== HELLO_ENDPOINT) {
     const hint = client.pipe.remoteAddress ? "" : ". One end of a pipe calls connect, and the other accept";
@@ -191,13 +191,13 @@ function whyNoEnvelope(firstByte: number | undefined): string {
     : "The first message has no valid envelope";
 }
 
-/** The sender is told why before the pipe closes. */
+/** Closes a pipe, after telling the sender why if it awaits a reply. */
 function turnAway({ client }: Channel, text: string, ask: RequestId | undefined): void {
   if (ask) client.writeFailure(ask.idHigh, ask.idLow, text);
   void client.end(new RpcError("PROTOCOL_ERROR", text));
 }
 
-/** A peer that cannot be dialled is sent to over the pipe that it opened. */
+/** Returns the outbox of a peer with no address, which must use the pipe that the peer opened. */
 function callbackOutbox({ state }: RemotePeer): Outbox | undefined {
   return state.outbox.address ? undefined : state.outbox;
 }

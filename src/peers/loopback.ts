@@ -34,12 +34,12 @@ export class Loopback {
     return this.#outbox;
   }
 
-  /** Resolves when what has been written is in its inboxes. Nothing if the connection was never opened. */
+  /** Resolves when the written messages are in their inboxes. Undefined if the connection was never opened. */
   flushed(): Promise<void> | undefined {
     return this.#outbox && nextTurn().then(nextTurn);
   }
 
-  /** The last answers are read first. */
+  /** Closes both ends, after the replies already written have been read. */
   async close(reason: RpcError): Promise<void> {
     await this.flushed();
     for (const { client } of this.#ends) client.close(reason);

@@ -35,7 +35,7 @@ export class Network implements ChannelOwner {
   readonly #channels = new Set<Channel>();
   /** The accepted pipes that have yet to pass TLS and authentication. */
   readonly #arriving = new Set<PendingConnection>();
-  /** Without it, what a pipe brings would be handled in the AsyncLocalStorage of the call that opened it. */
+  /** The env's async context. Without it, handlers would see the AsyncLocalStorage of the call that dialled. */
   readonly #scope = new AsyncResource("flintwire.Network");
   #listener: Listener | undefined;
 
@@ -48,7 +48,7 @@ export class Network implements ChannelOwner {
   }
 
   async listen(listen: Listen): Promise<RpcAddress> {
-    // A failure has been logged, if it says anything, and no call waits for this peer.
+    // A failed accept is ignored here: `accept` logs those worth knowing, and no call waits for this peer.
     this.#listener = await listen((opening) => void this.accept(opening).catch(() => {}));
     return this.#listener.address;
   }
@@ -155,13 +155,13 @@ export class Network implements ChannelOwner {
   }
 }
 
-/** A pipe that only fetches files never introduces itself, and may stay. */
+/** Closes a pipe whose peer has sent no message. A pipe that only fetches files never sends any, and may stay. */
 function closeIfSilent(client: TransportClient): void {
   if (client.streamsServed > 0 || client.transfersInProgress > 0) return;
   client.close(new RpcError("CONNECT_FAILED", "The peer sent no message within connectTimeoutMs"));
 }
 
-/** The peer closes its side once it has read all that we wrote, and nothing else shows that it has. */
+/** Ends a pipe and waits for the peer to close its side, the only proof that it has read all that we wrote. */
 async function end({ client, connection }: Channel, reason: RpcError): Promise<void> {
   const wasUsed = connection !== undefined || client.transfersInProgress > 0;
   const cancel = setDeadline(wasUsed ? Infinity : LINGER_MS, () => client.close(reason));

@@ -7,9 +7,9 @@ import type { Metadata } from "../common/ref.js";
 import { releaseStreams, type Snapshot } from "../dialects/payloads.js";
 
 export interface MessageOwner {
-  /** Why the last dial failed, while that is the latest news. */
+  /** Why the last dial failed. It is cleared when a connection is made. */
   readonly lastFailure: RpcError | undefined;
-  /** The message's ask has been given up. */
+  /** Removes a message from its queue, because its caller has given up. */
   withdraw(message: OutboxMessage): void;
 }
 
@@ -50,7 +50,7 @@ export class OutboxMessage implements AskCarrier, Waiting {
     return this.#dueAt === Infinity ? Infinity : this.#dueAt - clockMs();
   }
 
-  /** A group's or a key's send has an `ask` too, by which it hears of a refusal. */
+  /** Whether the message is one-way. A group's or a key's send also has an `ask`, to hear of a refusal. */
   get isSend(): boolean {
     return this.ask === undefined || this.ask.routed?.isSend === true;
   }

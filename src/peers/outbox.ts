@@ -24,17 +24,17 @@ export interface OutboxOwner {
   readonly letters: DeadLetters;
   /** Attaches a connection to the outbox, or rejects. */
   dial(outbox: Outbox, address: RpcAddress): Promise<void>;
-  /** Whether the outbox has anything queued has changed. */
+  /** Called when the outbox starts or stops having messages queued. */
   setBusy(outbox: Outbox, isBusy: boolean): void;
   readonly stopReason: RpcError | undefined;
 }
 
-/** No endpoint has this name. Without per-endpoint credit, one queue keeps everything in order. */
+/** The key of the one queue that all endpoints use without a native connection. No endpoint has this name. */
 const SHARED_QUEUE = "";
 /** What may queue for a connection before `send` asks its caller to slow down. */
 const DIALLING_ALLOWANCE: Load = { messages: 1024, bytes: 1024 * 1024 };
 
-/** What waits for one endpoint, or under `SHARED_QUEUE` for all. */
+/** The messages that wait for one endpoint, or under `SHARED_QUEUE` for all endpoints. */
 class EndpointQueue extends WaitingList<OutboxMessage> {
   readonly key: string;
 
@@ -47,7 +47,7 @@ class EndpointQueue extends WaitingList<OutboxMessage> {
 /** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
 export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   readonly address: RpcAddress | undefined;
-  /** Outlives each connection, since queued messages were encoded with it. */
+  /** The table of object shapes. It outlives each connection, since queued messages were encoded with it. */
   readonly shapes: ShapeTable;
   peer: RemotePeer;
   lastFailure: RpcError | undefined;
@@ -99,7 +99,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     return this.#hasRoom(name) ? undefined : this.#awaitingRoom.add(name, resume);
   }
 
-  /** A client-mode peer may dial under several names. Changing pipes while one works would break the order. */
+  /** Starts to send over a connection. A second connection is ignored, since switching would break the order. */
   attach(connection: Connection): void {
     if (this.#connection) return;
     connection.outbox = this;
@@ -113,7 +113,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     this.#review();
   }
 
-  /** What was never written waits for the next connection. */
+  /** Stops using a connection. Messages that were never written wait for the next connection. */
   detach(connection: Connection, reason: RpcError): void {
     if (this.#connection !== connection) return;
     this.#connection = undefined;
@@ -190,7 +190,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   }
 
   #enqueue(target: EndpointAddress, value: unknown, metadata: Metadata | undefined, ask?: Attempt): boolean {
-    // Before the snapshot, since the time that it takes counts against the ask.
+    // The deadline is fixed before the message is encoded, since encoding counts against the ask's time.
     const dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
     const snapshot = value instanceof Snapshot ? value : this.#owner.payloads.snapshot(value, this.shapes);
     const message = new OutboxMessage(this, target, snapshot, metadata, ask, dueAt);
@@ -217,7 +217,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     return new RpcError("OVERLOADED", `${text}. The message was not sent, and is safe to retry`);
   }
 
-  /** Between connections both queues may exist, and a peer that keeps breaking must not fill each in turn. */
+  /** Adds up an endpoint's own queue and the shared queue, so that reconnecting cannot double the limit. */
   #waitingFor(name: string): Load {
     const own = this.#queues.get(name);
     const shared = this.#queues.get(SHARED_QUEUE);
@@ -225,7 +225,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     return { messages: own.messages + shared.messages, bytes: own.bytes + shared.bytes };
   }
 
-  /** Without an instance id a peer is never known again, as on a handed-in pipe. */
+  /** Whether the peer would be recognized if it dialled again. That needs an instance id. */
   get #mayDialUsAgain(): boolean {
     return this.peer.state.instance !== undefined;
   }
@@ -291,14 +291,14 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     letters.deadLetter({ direction: "outgoing", peer: this.peer, endpoint: target.name, message, error });
   }
 
-  /** Queues that were left from a native connection come before the shared one, which is newer. */
+  /** Empties all queues, oldest first: those left from a native connection, and then the shared queue. */
   #takeAll(): OutboxMessage[] {
     const all = [...this.#queues.values()].flatMap((queue) => queue.takeAll());
     this.#queues.clear();
     return all;
   }
 
-  /** Follows a change to any number of queues. */
+  /** Drops the empty queues, and wakes the senders that now have room. */
   #review(): void {
     for (const [key, queue] of this.#queues) if (queue.messages === 0) this.#queues.delete(key);
     this.#wake(this.#awaitingRoom.keys());
@@ -310,14 +310,14 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     if (queue) this.#queueShrunk(queue.key);
   }
 
-  /** Looks at no other queue, since thousands may lose an ask each at once. */
+  /** Tidies up after one queue has shrunk. It scans no others, since thousands may shrink at once. */
   #queueShrunk(key: string): void {
     if (this.#queues.get(key)?.messages === 0) this.#queues.delete(key);
     if (key !== SHARED_QUEUE) this.#wake([key]);
     else if (this.#sharedQueueHasRoom) this.#wake(this.#awaitingRoom.keys());
   }
 
-  /** Tells those who wait for these endpoints if there is room, and the owner if nothing is queued. */
+  /** Wakes the senders to these endpoints if there is room, and reports the outbox idle if it is empty. */
   #wake(names: Iterable<string>): void {
     for (const name of names) {
       if (this.#hasRoom(name)) this.#awaitingRoom.wake(name);
@@ -332,7 +332,7 @@ function isImpatient(message: OutboxMessage): boolean {
   return !message.waitsForPeer;
 }
 
-/** Returns the message as a Snapshot if it has to wait. */
+/** Writes an attempt to the connection. If the message has to wait, returns it as a Snapshot. */
 function writeAttempt(
   connection: Connection,
   attempt: Attempt,
@@ -345,7 +345,7 @@ function writeAttempt(
       const text = `Peer ${connection.peer.id} takes no idempotencyKey`;
       throw new RpcError("INVALID_OPTION", `${text}: it has an older release, or speaks the Spark dialect`);
     }
-    // Such a peer does not answer a send, so its call ends when it is written.
+    // A peer without the "routing" capability does not answer a send, so the call ends when it is written.
     if (routed.isSend)
       return connection.writeSend(target, message, metadata) ?? void attempt.resolve(undefined);
   }

@@ -29,7 +29,7 @@ export class Peers {
   readonly #changed: () => void;
   readonly #outboxes = new WeakValueMap<string, Outbox>();
   readonly #byInstance = new WeakValueMap<string, RemotePeer>();
-  /** Only for knowing a peer again after it restarts. Messages never go by what a peer claims. */
+  /** Peers by the address that they claim. It is used to recognize a restarted peer, never to route messages. */
   readonly #byAdvertised = new WeakValueMap<string, RemotePeer>();
   #serial = 0;
 
@@ -113,7 +113,7 @@ export class Peers {
     return new RemotePeer(++this.#serial, address, (peer) => new Outbox(this.#owner, peer));
   }
 
-  /** A new Peer for an env that claims a connected peer's address. If that one has died, the probe finds it out. */
+  /** Makes a Peer for an env that claims a connected peer's address, and probes the first in case it has died. */
   #peerSharingAddress(connected: RemotePeer, address: RpcAddress): RemotePeer {
     for (const connection of connected.state.connections) connection.probe();
     this.#events.warning(
@@ -122,7 +122,7 @@ export class Peers {
     return this.#newPeer(address);
   }
 
-  /** Another instance that answers at a peer's address is a restart, so any pipe that is left leads nowhere. */
+  /** Records a peer's instance id. A new id means that the peer restarted, so its old connections are closed. */
   #recognize(peer: RemotePeer, instance: string | undefined): RemotePeer {
     const { state } = peer;
     if (instance === undefined || instance === state.instance) return peer;

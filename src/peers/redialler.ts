@@ -3,7 +3,7 @@ import type { RpcError } from "../common/errors.js";
 import { clearRealTimeout, setRealTimeout } from "../common/event-loop.js";
 import { backoffMs } from "../common/waiting.js";
 
-/** After a failed dial. Without it, a loop of calls to a peer that is down would dial thousands of times a second. */
+/** The least pause after a failed dial, or calls to a dead peer would dial thousands of times a second. */
 const SHORTEST_PAUSE_MS = 20;
 
 /** Runs one dial at a time for an Outbox, and backs off between those that fail. */
@@ -23,11 +23,11 @@ export class Redialler {
     this.#maxDelayMs = maxDelayMs;
   }
 
-  /** A message that will not wait for its peer is `urgent`: it cuts a pause short. */
+  /** Dials, unless a dial is under way. `urgent` cuts a backoff short, for a call without `waitForPeer`. */
   start(urgent: boolean): void {
     if (this.#attempt || (this.#cancelPause && !urgent)) return;
     const waitMs = this.#earliestDialAt - clockMs();
-    // In real time, because a test with fake timers does not know of this pause and would wait for ever.
+    // This pause uses real timers, because a test with fake timers would never advance it.
     if (waitMs > 0) this.#dialAfter(Math.min(waitMs, SHORTEST_PAUSE_MS), setRealTimeout, clearRealTimeout);
     else this.#dialNow();
   }
@@ -37,7 +37,7 @@ export class Redialler {
     this.cancel();
   }
 
-  /** Nothing is left to send. A dial in progress goes on, or short timeouts could keep it from ever ending. */
+  /** Stops redialling. A dial in progress goes on, or calls with short timeouts could never connect. */
   cancel(): void {
     this.#failures = 0;
     this.#endPause();

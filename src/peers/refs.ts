@@ -26,13 +26,13 @@ export class RemoteRefs {
     return new EndpointRef(this.#caller, this.#peers.outboxAt(address), name, address);
   }
 
-  /** `address` is the one that the peer advertises, if that is known. */
+  /** Makes a ref to a peer's endpoint. `address` is what the peer advertises, if that is known. */
   of(peer: RemotePeer, name: string, address?: RpcAddress): EndpointRef {
     const { outbox } = peer.state;
     return new EndpointRef(this.#caller, outbox, name, address ?? outbox.address);
   }
 
-  /** The same endpoint, over the one route that its env is sent to, whatever address it was found at. */
+  /** Returns a ref to the same endpoint over its peer's main outbox, whatever address the ref was made with. */
   onMainRoute(ref: EndpointRef): EndpointRef {
     const { route } = ref;
     if (!(route instanceof Outbox)) return ref;
@@ -41,7 +41,7 @@ export class RemoteRefs {
     return state.outbox === route ? ref : this.of(route.peer, ref.name, ref.address);
   }
 
-  /** For one connection to `peer`. */
+  /** Makes the resolver for the refs that travel over one connection to `peer`. */
   resolverFor(peer: RemotePeer, advertised: RpcAddress | undefined, sharesSockets: boolean): RefResolver {
     return {
       localAddress: this.#local.address,
@@ -55,7 +55,7 @@ export class RemoteRefs {
     };
   }
 
-  /** For the env's connection to itself. */
+  /** Makes the resolver for the refs that travel over the env's connection to itself. */
   loopbackResolver(): RefResolver {
     const local = (name: string): EndpointRef => this.#local.ref(name);
     return {

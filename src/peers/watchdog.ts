@@ -5,7 +5,7 @@ import type { Connection } from "../dialects/connection.js";
 
 const LOOKS = 10;
 const PROBE_AFTER_LOOKS = 2;
-/** Less than a whole timeout, which leaves room for the look in progress and for late timers. */
+/** A peer is dead after 8 of a timeout's 10 checks. The rest allows for the check in progress and late timers. */
 const DEAD_AFTER_LOOKS = 8;
 
 type Rule = SilenceRule<Connection>;
@@ -32,7 +32,7 @@ export class Watchdog {
   }
 }
 
-/** The peer sends nothing, even when prompted. */
+/** The rule for a peer that sends nothing, even when probed. */
 function dead(timeoutMs: number): Rule {
   const written = new WeakMap<Connection, number>();
   return {
@@ -52,7 +52,7 @@ function dead(timeoutMs: number): Rule {
   };
 }
 
-/** More than `maxUnsentBytes` wait for the peer, and it takes none of them. */
+/** The rule for a peer that reads nothing while more than `maxUnsentBytes` wait for it. */
 function notReading(timeoutMs: number): Rule {
   return {
     timeoutMs,
@@ -67,7 +67,7 @@ function notReading(timeoutMs: number): Rule {
   };
 }
 
-/** The peer has begun a message in fragments, and sends no more of them. */
+/** The rule for a peer that has begun a message in fragments, and sends no more of them. */
 function notFinishing(timeoutMs: number): Rule {
   return {
     timeoutMs,
@@ -81,12 +81,12 @@ function notFinishing(timeoutMs: number): Rule {
   };
 }
 
-/** Neither side has anything for the other. */
+/** The rule for a connection on which neither side has anything to send. */
 function unused(timeoutMs: number): Rule {
   return {
     timeoutMs,
     looksPerTimeout: LOOKS,
-    // Nobody could open a handed-in pipe again.
+    // A pipe that the user handed in never counts as unused, since it could not be opened again.
     progress: (connection) =>
       connection.isInUse || !connection.client.pipe.remoteAddress ? undefined : connection.activity,
     looked(connection, silentLooks) {

@@ -9,13 +9,13 @@ import { ENDPOINT_STATES, type EndpointState, type Lifecycle } from "../dispatch
 import { VERIFIER_NAME, type WatchAnswer, type WatchQuestion } from "../dispatch/verifier.js";
 import { RemotePeer } from "./remote-peer.js";
 
-/** How often a peer is asked again that cannot hold a question until there is news. */
+/** How often to poll a peer that cannot delay its answer until the endpoint's state changes. */
 const POLL_MS = 1000;
 
 /** What is known of an endpoint. A Spark-dialect peer says only that it exists, which counts as "ready". */
 export interface Status {
   readonly state: EndpointState | "not-found";
-  /** What its onStart threw. */
+  /** What the endpoint's onStart threw. */
   readonly error?: Error | undefined;
   /** Resolves when this very endpoint is in none of `states`. It rejects as `statusOf` does. */
   past(states: readonly EndpointState[], signal: AbortSignal): Promise<Status>;
@@ -44,7 +44,7 @@ export class Watches {
     this.#renewAfterMs = connectionTimeoutMs / 2;
   }
 
-  /** Another env's ref to its own endpoint leads to no peer, and its name would be looked up here. */
+  /** Whether this env can watch the ref. It cannot watch another env's local ref, which leads to no peer. */
   canWatch({ peer }: EndpointRef): boolean {
     return peer === this.#localPeer || peer instanceof RemotePeer;
   }
@@ -86,7 +86,10 @@ export class Watches {
     }
   }
 
-  /** With no id to go by, it is the same endpoint only for as long as the peer stays connected. */
+  /**
+   * The status of a Spark-dialect endpoint. It has no id, so it counts as the same only while its peer is
+   * connected.
+   */
   #polled(ref: EndpointRef): Status {
     const connections = [...(ref.peer as RemotePeer).state.connections];
     const past = async (states: readonly EndpointState[], signal: AbortSignal): Promise<Status> => {

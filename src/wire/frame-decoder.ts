@@ -5,7 +5,7 @@ import { LENGTH_BYTES } from "./frames.js";
 import { WriterPool } from "./writer-pool.js";
 
 export interface FrameSink {
-  /** `frame` starts after the type byte, and is valid only during the call. */
+  /** Takes one frame. The reader starts after the type byte, and is valid only during the call. */
   frame(type: number, frame: ByteReader): void;
   /** A piece of the body that `expectBody` announced. It is part of the pushed chunk, not a copy. */
   body(piece: Buffer, isLast: boolean): void;
@@ -15,8 +15,8 @@ const NOTHING = new ByteReader();
 const partialFrames = new WriterPool(1024, 16 * 1024 * 1024);
 
 /**
- * Cuts a byte stream into frames. A frame that lies within one chunk is read in place. One that does
- * not is gathered in a borrowed buffer, which grows with the bytes that arrive and not with its claim.
+ * Cuts a byte stream into frames. A frame within one chunk is read in place. Any other is gathered in a pooled
+ * buffer, which grows with the bytes that arrive and not with the length that the peer claims.
  */
 export class FrameDecoder {
   readonly #sink: FrameSink;
@@ -36,7 +36,7 @@ export class FrameDecoder {
     return this.#partial !== undefined;
   }
 
-  /** Returns how many bytes it used: all, unless it was stopped. After a throw it is of no more use. */
+  /** Decodes a chunk, and returns the bytes used: all, unless `stop` was called. After a throw, drop the decoder. */
   push(chunk: Buffer): number {
     const view = viewOf(chunk);
     const end = chunk.length;
@@ -66,7 +66,7 @@ export class FrameDecoder {
     this.#bodyBytesLeft = byteCount;
   }
 
-  /** Nothing more is delivered, even from the chunk in hand. */
+  /** Stops delivering frames, even those left in the current chunk. */
   stop(): void {
     this.#stopped = true;
     if (this.#partial !== undefined) partialFrames.give(this.#partial);
@@ -103,10 +103,10 @@ export class FrameDecoder {
     return end;
   }
 
-  /** First the length, then the frame that it announces. */
+  /** How many bytes to gather: the length field at first, and then the whole frame that it announces. */
   #bytesWanted({ bytes, view, position }: ByteWriter): number {
     if (position >= LENGTH_BYTES) return this.#lengthAt(bytes, view, 0);
-    // A TLS alert is shorter than a length, so the high half is judged as soon as it is here.
+    // A TLS alert is shorter than the 8-byte length field, so the first four bytes are checked on their own.
     if (position >= 4 && view.getInt32(0) !== 0) throw this.#badLength(bytes.subarray(0, position));
     return LENGTH_BYTES;
   }

@@ -26,7 +26,7 @@ export const LONGEST_FRAME_BYTES = 2 ** 31 + 6;
 export const RPC_HEADER_BYTES = 21;
 export const ONE_WAY_HEADER_BYTES = 13;
 
-/** An i64 as two i32s, which is all that echoing it needs. */
+/** A 64-bit request id as two 32-bit halves. Ids are only echoed, so they need no BigInt. */
 export interface RequestId {
   readonly idHigh: number;
   readonly idLow: number;
@@ -136,7 +136,7 @@ function readChunkId(frame: ByteReader): ChunkId {
   return { streamId: frame.i64(), chunkIndex: frame.i32() };
 }
 
-/** The field repeats what the frame's length says, and Spark ignores it too. */
+/** Skips the payload's size, which repeats what the frame's length says. Spark ignores it too. */
 export function skipPayloadSize(frame: ByteReader): void {
   frame.skip(4);
 }
@@ -226,7 +226,7 @@ export function writeOneWayHeader(out: ByteWriter, payloadBytes: number): void {
   view.setInt32(at + 9, payloadBytes);
 }
 
-/** Every valid length fits the low half. */
+/** Writes a frame's 64-bit length. Every valid length fits in the low 32 bits. */
 function setLength(view: DataView, at: number, length: number): void {
   view.setUint32(at, 0);
   view.setUint32(at + 4, length);

@@ -20,7 +20,7 @@ export class NativeClosing {
     this.#notify(Closing.draining);
   }
 
-  /** Only the peer knows whether a message is on its way to us, so it has the last word. */
+  /** Offers to close an unused connection. The peer decides, since only it knows if a message is on its way. */
   closeUnused(reason: RpcError): void {
     if (!this.#connection.goodbye.offer()) return;
     this.#unusedReason = reason;

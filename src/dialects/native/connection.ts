@@ -118,7 +118,7 @@ export class NativeConnection extends Connection {
       const attached = this.#values.finishValue(writer, attachments);
       const size = writer.position + (attached?.handleBytes ?? 0);
       let sent: SentMessage;
-      // A thread's host reports its lost sends, so nothing is kept for those.
+      // On a connection to a thread, the env's thread reports lost sends, so no copy is kept here.
       if (typeof message !== "object" || message instanceof Snapshot || this.#isThread) {
         sent = new SentMessage(name, this.#isThread ? undefined : message);
         this.transmitSend(name, writer, sent);
@@ -194,7 +194,7 @@ export class NativeConnection extends Connection {
     this.#post(message, body, size);
     // A send is handled even if its sender leaves.
     if (message.finished || !message.wantsReply) return;
-    // Nothing could cancel an earlier ask with this id any more, not even the loss of its caller.
+    // If the peer reuses an open ask's id, abort the earlier ask, since nothing could cancel it afterwards.
     this.#unanswered.get(idLow)?.abort(protocolError("two open asks with one id"));
     this.#unanswered.set(idLow, message);
   }
@@ -248,7 +248,7 @@ export class NativeConnection extends Connection {
     if (message instanceof RoutedMessage && message.owesAnswer) {
       message.owesAnswer = false;
       ifPossible(() => this.read(message));
-      // The sender takes a misplaced send elsewhere, if it is still there to hear of this.
+      // A send that came to the wrong env is no dead letter while its sender is connected, and can retry it.
       if (!isMisplaced(error.code) || this.#isClosed)
         this.reportRefused(message.endpoint, message.content, error);
       this.#respond(message, outcome, (writer) => this.#writeRefusal(writer, error, undefined));
@@ -273,7 +273,7 @@ export class NativeConnection extends Connection {
     const unanswered = this.#unanswered;
     if (unanswered.size === 0 || unanswered.get(message.idLow) !== message) return;
     unanswered.delete(message.idLow);
-    // An old Map makes each new table in old space, where it keeps finished messages from being collected young.
+    // Replace the empty Map: V8 puts a long-lived Map's tables in old space, which keeps finished messages alive.
     if (unanswered.size === 0) this.#unanswered = new Map();
   }
 
@@ -321,7 +321,7 @@ export class NativeConnection extends Connection {
     isSend: boolean,
   ): readonly unknown[] | Snapshot | undefined {
     const start = writer.position + FLAG_BYTES;
-    // One that has waited is not copied again, only to go on waiting.
+    // A Snapshot is checked before it is copied into the frame, since it may have to go on waiting.
     if (message instanceof Snapshot) {
       if (!this.#mayGo(endpoint, start + message.bytes.length, message.attachments, isSend)) return message;
     }
@@ -337,7 +337,7 @@ export class NativeConnection extends Connection {
     isSend: boolean,
   ): boolean {
     const { maxRecordBytes } = this.#values;
-    // A message that is too large goes on to its error.
+    // An oversized message does not wait for credit, so that writing it fails at once.
     if (size > maxRecordBytes || this.#isThread) return true;
     if (!attachments) return this.#credit.outgoing.covers(endpoint, size);
     if (isSend && !this.#values.hasRoomForStreams(endpoint, attachments)) return false;
@@ -367,11 +367,11 @@ export class NativeConnection extends Connection {
       return;
     }
     this.turnAway(message, body, this.client.closeReason as RpcError);
-    // Or the sender would make a second dead letter of a send that was bounced.
+    // Return the credit now, or the sender would report a bounced send as a dead letter twice.
     incoming.payAll();
   }
 
-  /** Tells the sender of a routed send that it need keep it no longer. Like a refusal, this goes ahead of the lanes. */
+  /** Acknowledges a routed send, so that its sender can drop its copy. The answer skips the scheduler's queues. */
   #answerSend(message: InboxMessage): void {
     if (!(message instanceof RoutedMessage && message.owesAnswer)) return;
     message.owesAnswer = false;
@@ -474,7 +474,7 @@ export class NativeConnection extends Connection {
     this.payloads.giveBack(writer);
   }
 
-  /** One that is too large for the smallest maxMessageBytes, such as that of a long name, is left out. */
+  /** Returns a refused send to its sender. A bounce too large for the smallest maxMessageBytes is not sent. */
   #bounce({ endpoint, attachments, content }: InboxMessage, error: RpcError): void {
     const record = this.#start(Kind.bounce);
     ifPossible(() => {

@@ -15,14 +15,14 @@ import type { ValuesSetup } from "./values.js";
 export interface CreditSetup {
   readonly keepAlive: KeepAlive;
   readonly limits: Pick<Limits, "maxMessageBytes">;
-  /** What may be on its way to one endpoint: of ours, and of the peer's. */
+  /** The starting credit for each endpoint: `ourWindow` for our endpoints, and `theirWindow` for the peer's. */
   readonly ourWindow: Load;
   readonly theirWindow: Load;
   /** Lends to a peer that needs more than its window. A connection to a thread has no loans. */
   readonly budgets?: InboxBudgets | undefined;
 }
 
-/** With the longest name on top, a credit record still fits the smallest frame that an env may be set to. */
+/** The size at which a credit record is sent. With the longest name added, it still fits the smallest frame limit. */
 const CREDIT_RECORD_BYTES = 2048;
 const record = new ByteWriter(2 * CREDIT_RECORD_BYTES);
 

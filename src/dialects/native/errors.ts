@@ -12,11 +12,11 @@ import {
 import { printable } from "../../common/text.js";
 
 const DELIVERIES: readonly Delivery[] = ["not-handled", "unknown", "handled"];
-/** In characters, so that it fits the smallest maxMessageBytes at three bytes each. */
+/** The length of a shortened error text. At three bytes a character, it fits the smallest maxMessageBytes. */
 const SHORT_TEXT = 250;
 const MAX_CAUSES = 8;
 
-/** One of our own errors. A code from a later release reads as REQUEST_FAILED. */
+/** Writes an RpcError. A peer that does not know its code reads it as REQUEST_FAILED. */
 export function writeRpcError(writer: ByteWriter, error: RpcError, maxBytes: number): void {
   writer.u8(DELIVERIES.indexOf(error.delivery));
   writer.string(error.code);
@@ -31,7 +31,7 @@ export function readRpcError(reader: ByteReader, readCause?: () => unknown): Rpc
   return new RpcError(code, message, { delivery, cause: readCause && ifPossible(readCause) });
 }
 
-/** Ever plainer forms of an error, so that a socket or a function among its fields does not hide it. */
+/** Yields ever plainer copies of an error, so that it can be sent even if a field holds a socket or a function. */
 export function* portableForms(error: Error, canTravel: (value: unknown) => boolean): Generator<unknown> {
   yield error;
   yield ifPossible(() => withoutUnportable(error, canTravel, MAX_CAUSES)) ?? error;

@@ -36,7 +36,7 @@ export class NativeFragments implements Fragments {
     this.#client.writeSharedFrame(FrameType.OneWayMessage, 0, 0, head, body.subarray(start, end));
   }
 
-  /** A frame that this completes is handled as if it had come whole. */
+  /** Takes one fragment. If it completes a frame, the frame is handled as if it had come whole. */
   receive(fragment: ByteReader): void {
     const type = fragment.u8();
     const [idHigh, idLow] = [fragment.i32(), fragment.i32()];

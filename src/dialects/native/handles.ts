@@ -6,8 +6,8 @@ export interface Handles {
 }
 
 export interface HandleChannel {
-  /** Sends these ahead of the next frame, and returns their `byteCount`. Throws if one cannot travel. */
+  /** Sends the values ahead of the next frame, and returns their `byteCount`. Throws if a value cannot travel. */
   send(values: readonly object[]): number;
-  /** What came ahead of the frame that is being read. It is given out once. */
+  /** Returns the handles that came ahead of the frame that is being read, and forgets them. */
   take(): Handles | undefined;
 }

@@ -18,7 +18,7 @@ export interface Hello {
   readonly capabilities: readonly Capability[];
   readonly instance: string;
   readonly address: RpcAddress | undefined;
-  /** The dialler's count of its dials, and the Outbox that this one is for. Both are 0 in the answer. */
+  /** `dial` counts the dialler's dials, and `route` identifies its Outbox. Both are 0 in the answering hello. */
   readonly dial: number;
   readonly route: number;
   /** What may be on its way to each endpoint of the hello's writer, without a loan. */
@@ -27,14 +27,14 @@ export interface Hello {
   readonly maxShapes: number;
 }
 
-/** Nobody goes by `window`, but release 0.2 refuses a hello without one. */
+/** Formats a hello. `window` is unused, but release 0.2 refuses a hello without it. */
 export function formatHello({ address, ...rest }: Hello & { readonly window: Load }): string {
   const fields = { version: PROTOCOL_VERSION, purpose: "rpc", ...rest };
   const tcp = tcpOnly(address);
   return PREFIX + JSON.stringify({ ...fields, address: tcp && formatAddress(tcp), path: address?.path });
 }
 
-/** Nothing if it is not a hello. A later version must still speak this one, so unknown parts are ignored. */
+/** Parses a hello, or returns undefined for anything else. Unknown parts are ignored, for later versions' sake. */
 export function parseHello(content: unknown): Hello | "outdated" | undefined {
   if (typeof content !== "string" || !content.startsWith(PREFIX)) return undefined;
   const fields = ifPossible(() => JSON.parse(content.slice(PREFIX.length))) as

@@ -72,7 +72,7 @@ function writeAsciiName(writer: ByteWriter, name: string): boolean {
   return true;
 }
 
-/** Whole milliseconds, with 0 for no limit. */
+/** Writes a timeout in whole milliseconds, with 0 for no limit. */
 export function writeTimeout(writer: ByteWriter, timeoutMs: number): void {
   writer.i32(timeoutMs > LONGEST_TIMEOUT_MS ? 0 : Math.ceil(timeoutMs));
 }

@@ -7,7 +7,7 @@ import { InboxMessage, type MessageSource } from "../../dispatch/inbox-message.j
 // The "routing" capability: what a call of a group or a key says beside its message.
 
 const Flag = { send: 1, idempotencyKey: 2 } as const;
-/** Twice the most shards that a keyed endpoint can have. A sender leaves a refused sequence within a round trip. */
+/** How many refused sequences to remember: twice the most shards, since a sender soon starts a new sequence. */
 const MAX_REFUSED_SEQUENCES = 32_768;
 
 export function writeRouted(writer: ByteWriter, { isSend, sequence, idempotencyKey }: Routed): void {
@@ -31,7 +31,7 @@ export class RoutedMessage extends InboxMessage {
   }
 }
 
-/** The sequences of one peer that have had a call refused as misplaced. No later call of one may overtake that. */
+/** One peer's sequences in which a call came to the wrong env. Their later calls are refused too, to keep order. */
 export class RefusedSequences {
   readonly #codes = new Map<number, RpcErrorCode>();
 

@@ -6,14 +6,14 @@ import { Snapshot } from "../payloads.js";
 const PAGE_BYTES = 16 * 1024;
 export const LARGEST_IN_PAGE = PAGE_BYTES / 4;
 
-/** Shared by all connections, so that an idle one holds none. A full page lives as long as a send in it. */
+/** The buffer that holds copies of small sends. All connections share it, so that an idle connection holds none. */
 let page = new ByteWriter(0);
 
 /** One of our sends, kept as it was sent until the peer confirms it, in case it becomes a dead letter. */
 export class SentMessage implements Numbered {
   serial = 0;
   readonly endpoint: string;
-  /** It can be lost as a message and by each of its streams, and makes one dead letter. */
+  /** Whether the send has made its dead letter. It makes only one, even if several of its streams are lost too. */
   isReported = false;
   /** A value that cannot change, a Snapshot, or the page that holds its bytes. */
   #content: unknown;
@@ -25,7 +25,7 @@ export class SentMessage implements Numbered {
     this.#content = content;
   }
 
-  /** For a small payload without attachments. A Buffer for each would slow a loop of sends. */
+  /** Copies a small payload without attachments into the shared page. A Buffer for each would slow a loop of sends. */
   static inPage(endpoint: string, source: ByteWriter, start: number): SentMessage {
     if (page.position + source.position - start > page.bytes.length) page = new ByteWriter(PAGE_BYTES);
     const sent = new SentMessage(endpoint, page);
@@ -35,7 +35,7 @@ export class SentMessage implements Numbered {
     return sent;
   }
 
-  /** A value or a Snapshot. `shapes` are those that the message was encoded with. */
+  /** Returns the message as a value or a Snapshot. `shapes` is the table that it was encoded with. */
   content(shapes: ShapeTable): unknown {
     if (!(this.#content instanceof ByteWriter)) return this.#content;
     return new Snapshot(this.#content.bytes.subarray(this.#start, this.#end), undefined, shapes);

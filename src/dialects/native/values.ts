@@ -32,11 +32,11 @@ export interface ValuesSetup {
   readonly payloads: Payloads;
   readonly keepAlive: KeepAlive;
   readonly limits: SizeLimits & StreamLimits & Pick<Limits, "streamWindowBytes">;
-  /** Only a peer that said hello can lack a capability. Any other runs this same code. */
+  /** The peer's limits. `capabilities` is absent if the peer is in this process, and so has them all. */
   readonly theirLimits: SizeLimits & { readonly capabilities?: readonly Capability[] };
   /** The shapes that waiting messages were encoded with. */
   readonly shapes: ShapeTable;
-  /** A connection has one of these two. To a thread, refs go as handles. */
+  /** A connection has either `refs` or `handles`. To a thread, refs travel as handles. */
   readonly refs?: RefResolver;
   readonly handles?: HandleChannel;
   /** What the windows of the env's streams may grow by. Absent if all have one fixed size. */
@@ -47,7 +47,7 @@ const Attachment = { sender: 0, receiver: 1, third: 2, stream: 3, handle: 4 } as
 const MAX_ATTACHMENTS = 0xffff;
 /** The default `maxOpenStreams` of a peer without the "many-streams" capability. */
 const FEW_STREAMS = 1024;
-/** Stands before a payload, and says whether attachments follow it. */
+/** The size of the flag before a payload, which says whether attachments follow. */
 export const FLAG_BYTES = 1;
 /** More than any one attachment takes: a ref with the longest name and address. */
 export const MAX_ATTACHMENT_BYTES = 2048;
@@ -60,7 +60,7 @@ export const MAX_ATTACHMENT_BYTES = 2048;
  */
 export class NativeValues implements StreamConnection {
   readonly maxRecordBytes: number;
-  /** Made with the first stream. */
+  /** The connection's streams. This is undefined until the first stream is sent or received. */
   streams: StreamMux | undefined;
   readonly shapes: ShapeTable;
   readonly windows: StreamWindows;
@@ -92,7 +92,7 @@ export class NativeValues implements StreamConnection {
     return this.streams;
   }
 
-  /** Takes a value or a Snapshot. If it returns, the record must be sent. */
+  /** Encodes a value or a Snapshot. Unless this throws, the caller must send the record. */
   writeValue(writer: ByteWriter, value: unknown, replyTo?: InboxMessage): Attached | undefined {
     return this.finishValue(writer, this.writePayload(writer, value), replyTo);
   }
@@ -128,7 +128,7 @@ export class NativeValues implements StreamConnection {
     return false;
   }
 
-  /** Not at once, since a stream may close in the middle of another write. */
+  /** Resumes the sends that wait for a stream to close, in a microtask, since another write may be under way. */
   streamClosed(): void {
     if (this.#awaitingStreams?.size) queueMicrotask(() => this.#resumeSends());
   }
@@ -142,7 +142,7 @@ export class NativeValues implements StreamConnection {
     return this.readValue(reader, this.takeHandles()?.values);
   }
 
-  /** The value's `message` keeps its attachments, so that their streams can be released if it is refused. */
+  /** Decodes a value. Its attachments are noted on `message`, so that a refusal can release their streams. */
   readValue(reader: ByteReader, handles: readonly unknown[] | undefined, message?: InboxMessage): unknown {
     const { codec } = this.#setup.payloads;
     if (reader.u8() === 0) return codec.decode(reader, this.#theirShapes, undefined);
@@ -238,10 +238,10 @@ export class NativeValues implements StreamConnection {
     this.streams?.close(reason);
   }
 
-  /** Stops once no stream can be opened, so the work does not grow with the number of endpoints that wait. */
+  /** Resumes waiting sends until no more streams can be opened, so the cost does not grow with how many wait. */
   #resumeSends(): void {
     const waiting = this.#awaitingStreams ?? new Set();
-    // One that has to go on waiting is added again, at the back.
+    // An endpoint that must go on waiting is added to the set again, so the loop is bounded by this count.
     let left = waiting.size;
     for (const endpoint of waiting) {
       if (left-- === 0 || this.mux.mustWaitToOffer(1)) return;
@@ -265,7 +265,7 @@ export class NativeValues implements StreamConnection {
     throw new RpcError("LIMIT_EXCEEDED", `A message of ${writer.position} bytes is larger than ${limit}`);
   }
 
-  /** In frames of their own, which no timeout or full inbox can drop or reorder. */
+  /** Sends new object shapes in frames of their own, which no timeout or full inbox can drop or reorder. */
   #sendShapes(): void {
     const writer = new ByteWriter(256);
     writer.u8(Kind.shapes);
@@ -314,7 +314,7 @@ export class NativeValues implements StreamConnection {
     }
   }
 
-  /** Leaves the reader on the payload alone. */
+  /** Reads a value's refs and streams, and narrows the reader to the payload. */
   #readAttachments(
     reader: ByteReader,
     handles: readonly unknown[] | undefined,

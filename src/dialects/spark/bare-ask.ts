@@ -5,7 +5,7 @@ import { writeEnvelope } from "./envelope.js";
 
 /** No endpoint may have this name, so that an ask to it is refused quietly wherever it is not a hello. */
 export const HELLO_ENDPOINT = "flintwire-hello";
-/** What is asked of that name when only the refusal is wanted. */
+/** The message sent to `HELLO_ENDPOINT` just to get a refusal, which shows that the peer is alive. */
 export const PROBE = "probe";
 
 /** The two ends of a pipe, as an envelope names them. */

@@ -43,7 +43,7 @@ const ONE_LANE = "";
 /** A connection in the Spark dialect: envelopes and Java serialization. */
 export class SparkConnection extends Connection implements JvmPeer {
   readonly dialect = "spark";
-  /** A JVM that dials us usually gives this away in its first message. If not, we ask when it matters. */
+  /** The peer's Scala version. A JVM's first message usually reveals it; otherwise we ask when it is needed. */
   scala: ScalaLine | undefined;
   readonly #setup: SparkSetup;
   readonly #ends: Ends;
@@ -174,7 +174,7 @@ export class SparkConnection extends Connection implements JvmPeer {
   toRef({ name, address }: EndpointAddress): EndpointRef {
     const { refs } = this.#setup;
     if (address) return refs.at(name, address);
-    // A peer that listens gives its own refs an address, so this is one of ours, coming home.
+    // A peer that listens gives its own refs an address, so a ref without one must be to our own endpoint.
     return this.#ends.receiver && !this.#ends.sender ? refs.local(name) : refs.ofPeer(name);
   }
 

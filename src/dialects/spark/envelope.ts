@@ -27,7 +27,7 @@ export function writeEnvelope(
 
 export function readEnvelope(reader: ByteReader): Envelope {
   const sender = readAddress(reader);
-  // Routing goes by the name alone.
+  // The receiver's address is skipped, since a message is routed by its endpoint's name alone.
   readAddress(reader);
   return { sender, name: readUtf(reader) };
 }

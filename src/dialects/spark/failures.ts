@@ -14,7 +14,7 @@ const NEEDS_AUTH = /Expected SaslMessage|Unknown challenge message|authenticatio
 const MAX_LINE = 2000;
 
 export function formatRefusal(endpoint: string, error: RpcError): string {
-  // Spark's own words, which also say that no handler ran.
+  // These refusals use Spark's own wording, which also tells the peer that no handler ran.
   if (error.delivery === "not-handled") {
     if (error.code === "ENDPOINT_NOT_FOUND") return `${NOT_FOUND}${printable(endpoint)}.`;
     if (error.code === "ENV_STOPPED") return `${STOPPED}: RpcEnv already stopped.`;
@@ -22,7 +22,7 @@ export function formatRefusal(endpoint: string, error: RpcError): string {
   return `flintwire.RpcError [${error.code}, ${error.delivery}]: ${printable(error.message)}`;
 }
 
-/** For a handler's error that cannot go as an object. */
+/** Formats a handler's error as text, for when it cannot be sent as an object. */
 export function formatThrown(error: Error): string {
   return `flintwire.RpcError [REQUEST_FAILED, handled]: ${printable(`${error.name}: ${messageOf(error)}`)}`;
 }

@@ -15,7 +15,7 @@ export class LazyJava {
     this.#options = options;
   }
 
-  /** Only after `load`: an env loads it before it listens, and when a dial is answered in the Spark dialect. */
+  /** The codec, valid only after `load`. An env loads it before it listens, or on meeting a Spark-dialect peer. */
   get codec(): JavaCodec {
     return this.#codec as JavaCodec;
   }

@@ -9,7 +9,7 @@ const SPARK_3_REFUSAL = "Dispatcher.scala:178";
 
 const NO_REFS = { toRef: (): undefined => undefined, fromRef: (): undefined => undefined };
 
-/** Finds the line whose CheckExistence the peer can read, starting with the one that its `refusal` hints at. */
+/** Finds the peer's Scala version by sending a lookup in each, starting with the one that `refusal` hints at. */
 export async function confirmScalaLine(ends: Ends, codec: JavaCodec, refusal: string): Promise<ScalaLine> {
   const lines: ScalaLine[] = refusal.includes(SPARK_3_REFUSAL) ? ["2.12", "2.13"] : ["2.13", "2.12"];
   let mismatch: unknown;

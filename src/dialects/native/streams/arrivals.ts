@@ -18,7 +18,7 @@ export class Arrivals {
   /** The chunk whose pieces are still coming. */
   #partial: Arrival | undefined;
   #filled = 0;
-  /** The stream's own, because in Node's shared pool each small item could pin a slab of its own. */
+  /** The stream's own buffer for small items. In Node's shared pool, each small item could pin a whole slab. */
   #slab: Buffer | undefined;
   #slabUsed = 0;
   readonly #largestSlab: number;
@@ -60,7 +60,7 @@ export class Arrivals {
   }
 
   #allocate(kind: number, byteCount: number): Buffer {
-    // Code that gets a plain Uint8Array often takes its `buffer` for the whole of it.
+    // A Uint8Array gets memory of its own, since users often take its `buffer` for the whole of it.
     if (byteCount > LARGEST_IN_SLAB || kind === Kind.UINT8_ARRAY) return Buffer.allocUnsafeSlow(byteCount);
     if (!this.#slab || this.#slabUsed + byteCount > this.#slab.length) {
       this.#slab = Buffer.alloc(this.#slab ? this.#largestSlab : LARGEST_IN_SLAB);

@@ -8,12 +8,12 @@ import type { Handles } from "../handles.js";
 /** What went with a value beside its payload. */
 export interface Attached {
   readonly streamIds: readonly number[];
-  /** Absent unless there were handles. */
+  /** The size of the handles that went with the value, or undefined if there were none. */
   readonly handleBytes: number | undefined;
 }
 
 export interface StreamLimits {
-  /** Per connection and direction. */
+  /** The most streams that may be open on one connection, in each direction. */
   readonly maxOpenStreams: number;
   readonly unreadStreamTimeoutMs: number;
 }
@@ -25,22 +25,22 @@ export interface StreamConnection {
   /** Sends the record and takes the writer back. A producer gives its stream's id, and its records take turns. */
   sendRecord(writer: ByteWriter, producedId?: number): void;
   dropRecord(writer: ByteWriter): void;
-  /** The value must come last in its record. */
+  /** Encodes a value, which must come last in its record. */
   writeValue(writer: ByteWriter, value: unknown): Attached | undefined;
-  /** Call as a record arrives, for a value that may be read later. */
+  /** Takes the handles of the record that is arriving, for a value that may be decoded later. */
   takeHandles?(): Handles | undefined;
   readValue(reader: ByteReader, handles: readonly unknown[] | undefined): unknown;
-  /** For an item that will never be sent. */
+  /** Releases the streams inside an item that will never be sent. */
   releaseStreamsIn(value: unknown): void;
   writeThrown(writer: ByteWriter, thrown: unknown): void;
   readThrown(reader: ByteReader): unknown;
   readonly maxRecordBytes: number;
-  /** What waits in a stream's lane. */
+  /** How many of a stream's bytes wait to be written. */
   waitingBytes(id: number): number;
-  /** Resolves when that has been written, or the connection has closed. */
+  /** Resolves when the stream's waiting bytes have been written, or the connection has closed. */
   whenWritten(id: number): Promise<void>;
   readonly windows: StreamWindows;
-  /** One of our streams has closed. */
+  /** Called when a stream that we produce has closed. */
   streamClosed?(): void;
   /** Keeps the process open, until `release`. */
   hold(): void;

@@ -41,7 +41,7 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     return received.#stream.isStarted;
   }
 
-  /** `ended` gets what the reader will be thrown, if anything, as soon as no more can arrive. */
+  /** Calls `ended` as soon as no more items can arrive, with the stream's failure if it has one. */
   static whenEnded(received: ReceivedStream, ended: OnEnded): void {
     received.#stream.whenEnded(ended);
   }
@@ -51,7 +51,7 @@ export class ReceivedStream implements AsyncIterable<unknown> {
     received.#stream.read(read);
   }
 
-  /** Call before the first read, for a stream that must cost little even if its reader stops. */
+  /** Keeps the stream's window from growing, so that a stalled reader costs little. Call it before the first read. */
   static keepNarrow(received: ReceivedStream): void {
     received.#stream.staysNarrow = true;
   }
@@ -77,16 +77,16 @@ export class ReceivedStream implements AsyncIterable<unknown> {
   }
 }
 
-/** The reading end: it grants credit, and buffers what that buys. */
+/** The reading end of a stream. It grants the producer credit, and buffers the items that arrive. */
 export class IncomingStream implements StreamEnd {
   staysNarrow = false;
   readonly #host: StreamHost;
   readonly #id: number;
   readonly #onClosed: () => void;
-  /** Dropped at the first read, since it holds a timer. */
+  /** Cancels the timeout for a stream that nobody reads. It is dropped at the first read, to free the timer. */
   #cancelDeadline: (() => void) | undefined;
   readonly #reads = new Queue<Read>();
-  /** These two are made at the first read. */
+  /** The window and the buffer of items are made at the first read. */
   #window: StreamWindow | undefined;
   #arrivals: Arrivals | undefined;
   #ending: Ending | undefined;
@@ -129,7 +129,7 @@ export class IncomingStream implements StreamEnd {
     this.#cancel({ thrown: withDelivery(reason, "unknown") });
   }
 
-  /** No more can arrive. What has arrived is still read first. */
+  /** Fails the stream, because no more items can arrive. Items that have arrived are still read first. */
   cut(reason: RpcError): void {
     this.#end({ thrown: withDelivery(reason, "unknown") });
   }

@@ -46,7 +46,7 @@ export class StreamMux implements StreamHost {
     return this.#outgoing.size > 0;
   }
 
-  /** The streams that are being read, either way, or were sent in a one-way message. */
+  /** How many streams are being read, in either direction, or were sent in a one-way message. */
   get running(): number {
     return this.#running;
   }
@@ -83,8 +83,8 @@ export class StreamMux implements StreamHost {
   }
 
   /**
-   * For the streams of a one-way message, whose sender has no reply to wait for. They hold the process and
-   * a shutdown even before their first read, and `onLost` hears of each that is cut short.
+   * Tracks the streams of a one-way message, whose sender has no reply to wait for. They keep the process open and
+   * delay a shutdown even before their first read. `onLost` is called for each that is cut short.
    */
   trackSent(ids: readonly number[], onLost: (reason: RpcError) => void): void {
     for (const id of ids) this.#outgoing.get(id)?.stream.trackSent(onLost);
@@ -110,7 +110,10 @@ export class StreamMux implements StreamHost {
     return new ReceivedStream(stream);
   }
 
-  /** Takes a stream record. One for an unknown stream is no fault: it may have crossed that stream's end. */
+  /**
+   * Takes a stream record. A record for an unknown stream is no error: it may have been sent before the stream
+   * ended.
+   */
   receive(body: ByteReader): void {
     try {
       const kind = body.u8();
@@ -149,7 +152,7 @@ export class StreamMux implements StreamHost {
   discard(decode: () => void): void {
     const found: StreamEnd[] = [];
     this.#found = found;
-    // Nobody wants the item, so nobody minds if it is a bad one.
+    // The item is being discarded, so a failure to decode it is ignored.
     ifPossible(decode);
     this.#found = undefined;
     for (const stream of found) stream.release(readerLeft());

@@ -20,9 +20,9 @@ import {
 } from "./records.js";
 import { quietly, type Source } from "./sources.js";
 
-/** A peer without fragments cannot be sent anything else in the middle of a piece, so they are modest. */
+/** The largest piece of a chunk. Pieces are small, since without fragments nothing else can be sent during one. */
 const PIECE_BYTES = 64 * 1024;
-/** More than the heads in front of a piece take. */
+/** The bytes to allow for the headers in front of a piece. */
 const HEAD_ROOM = 64;
 /** A producer gives the event loop back after sending this much, or running this long. */
 const TURN_BYTES = 128 * 1024;
@@ -40,13 +40,13 @@ export class OutgoingStream implements StreamEnd {
   readonly #id: number;
   readonly #source: Source;
   readonly #onClosed: OnClosed;
-  /** Dropped at the first read, since it holds a timer. */
+  /** Cancels the timeout for a stream that nobody reads. It is dropped at the first read, to free the timer. */
   #cancelDeadline: (() => void) | undefined;
   /** The async context in which the stream's items are produced. */
   readonly #scope = CallScope.current;
   readonly #credited = new Waiters();
   #state: "unread" | "running" | "closed" = "unread";
-  /** An item may start while this is above 0, so one that is larger than the window still travels. */
+  /** The reader's credit. Any item may start while it is above 0, so an item larger than the window still travels. */
   #credit = 0;
   #turn = -1;
   #turnBytes = 0;
@@ -75,7 +75,7 @@ export class OutgoingStream implements StreamEnd {
     return this.#connection.waitingBytes(this.#id) >= PIECE_BYTES;
   }
 
-  /** From now on it counts as running, read or not. `onLost` is told if it is cut short. */
+  /** Counts the stream as running even before it is read. `onLost` is called if it is cut short. */
   trackSent(onLost: (reason: RpcError) => void): void {
     this.#onLost = onLost;
     this.#host.started();
@@ -117,7 +117,7 @@ export class OutgoingStream implements StreamEnd {
     void quietly(() => inScope(this.#scope, () => this.#source.stop(reason)));
   }
 
-  /** Leaves the source as it is. */
+  /** Closes the stream without stopping its source. */
   close(reason?: RpcError): void {
     const wasRunning = this.#state === "running" || this.#onLost !== undefined;
     this.#state = "closed";
@@ -150,7 +150,7 @@ export class OutgoingStream implements StreamEnd {
     return !this.#isBacklogged && !this.#isTurnOver();
   }
 
-  /** False if the stream closed meanwhile. */
+  /** Waits until the next item may be sent. Returns false if the stream closed meanwhile. */
   async #whenReady(needsCredit: boolean): Promise<boolean> {
     if (this.#isTurnOver()) await this.#giveWay();
     while (!this.#isClosed) {
@@ -187,7 +187,7 @@ export class OutgoingStream implements StreamEnd {
     let kind: number = Kind.ITEM;
     try {
       const attached = this.#scope ? this.#writeInScope(writer, value) : connection.writeValue(writer, value);
-      // Handles may be large, and cost no bytes, so they pay the same surcharge.
+      // Handles add no bytes to the record but may be large, so they cost the same extra credit as nested streams.
       if (attached?.streamIds.length || attached?.handleBytes !== undefined) kind = Kind.ITEM_WITH_STREAMS;
     } catch (thrown) {
       connection.dropRecord(writer);
@@ -201,7 +201,7 @@ export class OutgoingStream implements StreamEnd {
     connection.sendRecord(writer, this.#id);
   }
 
-  /** The streams in an item belong to the same call. */
+  /** Encodes an item in the call's async context, so that streams nested in it belong to the same call. */
   #writeInScope(writer: ByteWriter, value: unknown): Attached | undefined {
     return inScope(this.#scope, () => this.#connection.writeValue(writer, value));
   }
@@ -210,7 +210,7 @@ export class OutgoingStream implements StreamEnd {
     return Math.min(PIECE_BYTES, this.#connection.maxRecordBytes - HEAD_ROOM);
   }
 
-  /** Each piece is a chunk of its own. */
+  /** Sends bytes in pieces, which the reader gets as separate chunks. */
   async #sendBytes(bytes: Uint8Array): Promise<void> {
     const size = this.#pieceBytes;
     for (let at = 0; at < bytes.length; at += size) {
@@ -220,7 +220,7 @@ export class OutgoingStream implements StreamEnd {
     }
   }
 
-  /** The reader joins the pieces again. The first one pays for all. */
+  /** Sends one chunk in pieces, which the reader joins again. The first piece spends the credit for all. */
   async #sendChunk(chunk: Uint8Array): Promise<void> {
     const { length } = chunk;
     const { maxRecordBytes } = this.#connection;
@@ -255,7 +255,7 @@ export class OutgoingStream implements StreamEnd {
     return this.#closeOnceWritten();
   }
 
-  /** Until then it counts against `maxOpenStreams`, or the next stream could reach the reader before this one's end. */
+  /** Closes the stream once its last record is written, so that the reader never sees over `maxOpenStreams` open. */
   async #closeOnceWritten(): Promise<void> {
     if (this.#connection.waitingBytes(this.#id) > 0) await this.#connection.whenWritten(this.#id);
     if (!this.#isClosed) this.close();
@@ -274,7 +274,7 @@ export class OutgoingStream implements StreamEnd {
     void this.#closeOnceWritten();
   }
 
-  /** An item that came too late may hold streams, which only encoding it finds. */
+  /** Releases the streams inside an item that came too late to be sent. Only encoding the item finds them. */
   #discard(value: unknown): void {
     if (typeof value !== "object" || value === null || isChunk(value)) return;
     this.#connection.releaseStreamsIn(value);

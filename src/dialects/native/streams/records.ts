@@ -21,14 +21,14 @@ export const Kind = {
   FAILED: 10,
 } as const;
 
-/** The kind and the stream's id. */
+/** The size of a stream record's header: its kind, and the stream's id. */
 export const HEAD_BYTES = 5;
 
-/** Covers what a buffered item takes beside its bytes, so that a window bounds memory for tiny ones too. */
+/** The extra credit that each item costs, so that a window bounds memory even for tiny items. */
 const ITEM_SURCHARGE = 256;
-/** Keeps a producer from opening more nested streams ahead of its reader than a connection allows. */
+/** The extra credit for an item with streams in it, so that a producer cannot open too many ahead of its reader. */
 const NESTING_SURCHARGE = 32 * 1024;
-/** Short enough for the smallest record that a connection may allow. */
+/** The longest failure text, chosen to fit the smallest record that a connection may allow. */
 const LONGEST_FAILURE_TEXT = 300;
 
 export function costOf(kind: number, byteCount: number): number {

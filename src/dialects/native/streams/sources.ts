@@ -13,7 +13,7 @@ export interface Source {
   /** Whether chunk boundaries mean nothing, so that chunks may be cut. */
   readonly isBytes: boolean;
   next(): Promise<IteratorResult<unknown>>;
-  /** Takes effect at once where the kind of stream allows it, even while `next` is waiting. */
+  /** Stops the source. Where the kind of stream allows, this takes effect even while `next` is waiting. */
   stop(reason: RpcError): unknown;
 }
 
@@ -54,7 +54,7 @@ export function takeStream(stream: object, gate?: StreamGate): Source {
   return gate && !(IS_COMMITTED in stream) ? gated(sourceOf(stream), gate) : sourceOf(stream);
 }
 
-/** An item, the end and an error all wait. A stream that the gate has failed is stopped, as it gets no more reads. */
+/** Wraps a source so that its items, end and error each wait for the gate. If the gate fails, the source is stopped. */
 function gated(source: Source, gate: StreamGate): Source {
   const pass = (): Promise<void> | undefined =>
     gate.wait()?.catch((reason: RpcError) => {
@@ -78,12 +78,12 @@ export function giveBack(stream: object): void {
   taken.delete(stream);
 }
 
-/** Lets go of a stream that will never be sent or read. One that another message carries is left alone. */
+/** Stops a stream that will never be sent or read, unless another message carries it. */
 export function releaseStream(stream: object, reason: RpcError): void {
   if (!taken.has(stream)) void quietly(() => sourceOf(stream).stop(reason));
 }
 
-/** For what a failed handler was sent. A stream that it began to read, or passed on, lives on. */
+/** Releases a stream that a failed handler was sent, unless the handler began to read it or passed it on. */
 export function releaseIfUnread(value: unknown): void {
   if (!(value instanceof ReceivedStream) || ReceivedStream.isStarted(value)) return;
   releaseStream(
