@@ -19,7 +19,6 @@ import { type ClusterMember, folders, MAX_SHARDS, nameRule, prefixOf } from "./f
 import type { Grant, Ownership } from "./grant.js";
 import { type KeyedRef, KeyRouter } from "./keyed-ref.js";
 import { hasLeft, Membership } from "./membership.js";
-import { shardOf } from "./placement.js";
 import type { Place } from "./session.js";
 import { ShardHost } from "./shard-host.js";
 import type { ClusterStore } from "./store.js";
@@ -248,7 +247,7 @@ class JoinedCluster implements Cluster {
       create,
       pipelined: options.pipelined === true,
       closed: this.#closed.signal,
-      shardOf: (key) => shardOf(key, this.#shards),
+      shardCount: this.#shards,
       warn: this.#place.warn,
     });
     return this.#host(name, options, (key, grant, handle) => durable.open(key, grant, handle), durable);

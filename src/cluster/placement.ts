@@ -1,3 +1,5 @@
+import { hash, mix } from "../common/hash.js";
+
 // Which shard a key is in, and which host should own a shard. Both are part of the stored format:
 // two processes that hashed a key differently would each own it.
 
@@ -24,18 +26,4 @@ export function shareOf(host: string, hosts: readonly string[], name: string, sh
     if (!isBeaten) share.add(shard);
   }
   return share;
-}
-
-/** 32-bit FNV-1a over UTF-16 code units, and then `mix`. */
-function hash(text: string): number {
-  let state = 0x811c9dc5;
-  for (let i = 0; i < text.length; i++) state = Math.imul(state ^ text.charCodeAt(i), 0x01000193);
-  return mix(state);
-}
-
-/** MurmurHash3's last step, after which every bit depends on every other. */
-function mix(value: number): number {
-  let state = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
-  state = Math.imul(state ^ (state >>> 13), 0xc2b2ae35);
-  return (state ^ (state >>> 16)) >>> 0;
 }

@@ -50,6 +50,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   #streams: Set<ReplyStream> | undefined;
   #streamTimer: NodeJS.Timeout | undefined;
   #end: Waiters | undefined;
+  #onEnd: (() => void) | undefined;
 
   constructor(owner: MemberOwner, { name, life, fence, backlog, after }: MemberSetup) {
     this.life = life;
@@ -160,6 +161,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   #finish(isClean: boolean): void {
     this.hasEnded = true;
     this.hasEndedCleanly = isClean;
+    this.#onEnd?.();
     this.#owner.ended(this);
     this.#end?.wake();
   }
@@ -174,6 +176,9 @@ export class FamilyMember implements Endpoint, StreamKeeper {
       const handle: KeyHandle = {
         name: this.name,
         discard: () => this.discard(true),
+        onEnd: (listener) => {
+          this.#onEnd = listener;
+        },
         waitingAt: (index) => this.inbox.backlog.at(index),
       };
       const endpoint = await this.#owner.setup.create(handle, this.fence);

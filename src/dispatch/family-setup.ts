@@ -15,6 +15,8 @@ export interface KeyHandle {
   readonly name: string;
   /** Stops the endpoint, which begins no other message, and makes a new one that gets the waiting messages. */
   discard(): void;
+  /** Has `listener` called when the endpoint has stopped, has failed to start, or is abandoned. */
+  onEnd(listener: () => void): void;
   /** The message that many places from the front of the inbox, if that is known. */
   waitingAt(index: number): InboxMessage | undefined;
 }

@@ -1,4 +1,5 @@
 import { messageOf, RpcError } from "../common/errors.js";
+import { hash } from "../common/hash.js";
 import type { Peer } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import { backoffMs, pause } from "../common/waiting.js";
@@ -6,7 +7,7 @@ import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { AlarmClock } from "./alarm-clock.js";
 import { AlarmMessage, pauseAfter } from "./alarms.js";
 import type { DurableEndpoint } from "./endpoint.js";
-import { type Shard, storeFailed } from "./shard.js";
+import type { Shard } from "./shard.js";
 import type { Scope, StateStore } from "./store.js";
 
 export interface AlarmSetup {
@@ -18,9 +19,9 @@ export interface AlarmSetup {
   readonly peer: Peer;
   readonly closed: AbortSignal;
   readonly shards: ReadonlyMap<number, Shard>;
+  readonly shardCount: number;
   readonly endpoints: ReadonlyMap<string, DurableEndpoint>;
   readonly totals: { alarms: number; failedAlarms: number; alarmLateMs: number };
-  shardOf(key: string): number;
   post(message: InboxMessage): void;
   warn(text: string): void;
 }
@@ -45,7 +46,7 @@ export class AlarmService implements MessageSource {
   readonly #clock = new AlarmClock((key, done) => this.#ring(key, done));
   /** The keys that have a message on its way. */
   readonly #posted = new Set<string>();
-  /** The keys that could not be woken, whose failures no commit can record. */
+  /** The keys whose failures no commit can record: they could not be woken, or a try could not be committed. */
   readonly #refused = new Map<string, { readonly failures: number; readonly until: number }>();
   #hurry = new AbortController();
 
@@ -61,7 +62,7 @@ export class AlarmService implements MessageSource {
   /** False if the clock had no need of the hint. */
   set(key: string, dueAt: number): boolean {
     if (dueAt > Date.now() + NEAR_MS || this.#posted.has(key)) return false;
-    return this.#clock.set(key, Math.max(dueAt, this.#refused.get(key)?.until ?? dueAt));
+    return this.#clock.set(key, this.#timeOf(key, dueAt));
   }
 
   pollSoon(): void {
@@ -69,12 +70,16 @@ export class AlarmService implements MessageSource {
   }
 
   async keepPolling(): Promise<void> {
-    const { store, scope, shards, closed, warn } = this.#setup;
+    const { store, scope, shards, shardCount, closed, warn } = this.#setup;
     for (let limit = PAGE, failures = 0; !closed.aborted; ) {
       this.#hurry = new AbortController();
       let waitMs = POLL_MS;
       try {
-        const query = { shards: [...shards.keys()], dueBy: Date.now() + NEAR_MS, limit };
+        const query = {
+          shards: { count: shardCount, wanted: [...shards.keys()] },
+          dueBy: Date.now() + NEAR_MS,
+          limit,
+        };
         const alarms = shards.size > 0 ? await store.listAlarms(scope, query) : [];
         const known = alarms.filter(({ key, dueAt }) => !this.set(key, dueAt)).length;
         const lastDueAt = alarms[limit - 1]?.dueAt ?? Infinity;
@@ -105,8 +110,7 @@ export class AlarmService implements MessageSource {
     this.#posted.delete(sent.key);
     const { alarms, state } = endpoints.get(sent.key) as DurableEndpoint;
     const alarm = alarms.next;
-    this.#refused.delete(sent.key);
-    if (alarm && alarm.dueAt <= Date.now()) sent.ringing = alarms.ring(alarm);
+    if (alarm && this.#timeOf(sent.key, alarm.dueAt) <= Date.now()) sent.ringing = alarms.ring(alarm);
     this.set(sent.key, alarms.next?.dueAt ?? Infinity);
     if (!alarm || !sent.ringing) throw new RpcError("ABORTED", "The alarm was replaced or deleted");
     totals.alarms++;
@@ -125,23 +129,31 @@ export class AlarmService implements MessageSource {
   finished(message: InboxMessage): void {
     const { key, wasRead, ringing, refusal, done } = message as AlarmMessage;
     done?.();
-    if (!wasRead) this.#notWoken(key, refusal as RpcError);
+    if (!wasRead) {
+      this.#posted.delete(key);
+      this.#putOff(key, refusal as RpcError, "could not wake");
+    }
     if (!ringing) return;
     const { state } = ringing;
     if (ringing.stage === "due")
       state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
-    // The endpoint was abandoned with the handler still running, so only a new one can ring the alarm again.
-    if (ringing.stage === "running" && refusal) state.fail(storeFailed(refusal.message));
-    if (ringing.stage === "failed" || refusal) this.#setup.totals.failedAlarms++;
-    // A try whose end was not committed leaves the alarm due.
-    if (state.failure && refusal) this.set(key, Date.now() + pauseAfter(1));
+    // A try whose end was not committed leaves the alarm due, and the next endpoint would ring it at once.
+    if (state.failure && refusal) this.#putOff(key, refusal, "was not committed by");
+    else {
+      this.#refused.delete(key);
+      if (ringing.stage === "failed" || refusal) this.#setup.totals.failedAlarms++;
+    }
+  }
+
+  #timeOf(key: string, dueAt: number): number {
+    return Math.max(dueAt, this.#refused.get(key)?.until ?? dueAt);
   }
 
   #ring(key: string, done: () => void): void {
-    const { shards, shardOf, endpoints, prefix, post } = this.#setup;
+    const { shards, shardCount, endpoints, prefix, post } = this.#setup;
     const endpoint = endpoints.get(key);
     const dueAt = endpoint?.isServing ? (endpoint.alarms.next?.dueAt ?? Infinity) : -Infinity;
-    if (!shards.has(shardOf(key)) || this.#posted.has(key) || dueAt > Date.now()) {
+    if (!shards.has(hash(key) % shardCount) || this.#posted.has(key) || dueAt > Date.now()) {
       if (dueAt > Date.now()) this.set(key, dueAt);
       done();
       return;
@@ -153,8 +165,7 @@ export class AlarmService implements MessageSource {
     post(message);
   }
 
-  #notWoken(key: string, refusal: RpcError): void {
-    this.#posted.delete(key);
+  #putOff(key: string, refusal: RpcError, what: string): void {
     const failures = (this.#refused.get(key)?.failures ?? 0) + 1;
     // An alarm that is refused as its shard moves is no failure. It rings here again only if the shard stays.
     const isMoving = refusal.code === "NOT_OWNER" || refusal.code === "ENV_STOPPED";
@@ -162,7 +173,7 @@ export class AlarmService implements MessageSource {
     if (!isMoving) {
       this.#refused.set(key, { failures, until });
       this.#setup.totals.failedAlarms++;
-      this.#setup.warn(`An alarm could not wake key ${quote(key)}, and is tried again: ${refusal.message}`);
+      this.#setup.warn(`An alarm ${what} key ${quote(key)}, and is tried again: ${refusal.message}`);
     }
     this.set(key, until);
   }

@@ -16,7 +16,7 @@ import { type Database, type KeyEvents, KeyState } from "./key-state.js";
 import { KeyStorage } from "./key-storage.js";
 import { type Shard, storeFailed } from "./shard.js";
 import type { DurableStorage } from "./storage.js";
-import { type Ending, Writer } from "./writer.js";
+import { type Ending, isAsyncFunction, Writer } from "./writer.js";
 import type { Writes } from "./writes.js";
 
 /** What a key's endpoint needs of its host. */
@@ -31,7 +31,7 @@ export interface EndpointHost extends Database {
   ended(endpoint: DurableEndpoint): void;
 }
 
-const { isAsyncFunction } = process.getBuiltinModule("node:util/types");
+const ENDED = storeFailed("The endpoint has ended, and commits nothing more");
 
 type Kind = "factory" | "hook" | "handler";
 
@@ -50,8 +50,6 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   readonly #writer: Writer;
   readonly #feeds: Feeds;
   #before: Promise<void> | undefined;
-  /** Resolves when the detached work that has an ending is over. */
-  #endings: Promise<void> | undefined;
   #busy: Promise<void> | undefined;
   #user: UserEndpoint | undefined;
   #idempotency: Idempotency | undefined;
@@ -73,18 +71,13 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   /** Loads the key once `before` has settled, and runs the factory. */
   async open(create: (storage: DurableStorage) => unknown, before: Promise<void> | undefined): Promise<void> {
     const { state } = this;
-    try {
-      this.#before = before;
-      if (before) await before;
-      const loaded = await this.#host.reader.load(state.shard, state.key);
-      if (state.failure) throw state.failure;
-      if (loaded) state.restore(loaded);
-      const storage = new KeyStorage(this.#writer, this.#feeds, this.alarms);
-      await this.#turn("factory", () => create(storage), { succeeded: (made) => this.#adopt(made) });
-    } catch (thrown) {
-      void this.close();
-      throw thrown;
-    }
+    this.#before = before;
+    if (before) await before;
+    const loaded = await this.#host.reader.load(state.shard, state.key);
+    if (state.failure) throw state.failure;
+    if (loaded) state.restore(loaded);
+    const storage = new KeyStorage(this.#writer, this.#feeds, this.alarms);
+    await this.#turn("factory", () => create(storage), { succeeded: (made) => this.#adopt(made) });
   }
 
   /** Has the endpoint made again from storage, once its running handler has finished. */
@@ -92,9 +85,10 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     if (this.#phase !== "stopping" && !this.state.failure) this.#handle.discard();
   }
 
-  /** Resolves when neither this endpoint nor an earlier one of its key has a commit under way. */
-  async close(): Promise<void> {
+  /** Takes no more writes. Resolves when neither this endpoint nor an earlier one of its key has a commit under way. */
+  async close(reason: RpcError = ENDED): Promise<void> {
     this.#phase = "stopping";
+    this.state.fail(reason);
     await this.#before;
     await this.state.settled();
     this.#host.ended(this);
@@ -165,18 +159,13 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   }
 
   async #start(hook: Hook, context: HookContext): Promise<unknown> {
-    try {
-      this.#feeds.endWhen(context);
-      const outcome = await this.#hook(hook, context);
-      if (this.state.failure) throw this.state.failure;
-      this.#phase = "serving";
-      // The last endpoint may have deleted this alarm in a handler that was then undone.
-      this.#host.alarmSet(this.state.key, this.alarms.next?.dueAt ?? Infinity);
-      return outcome;
-    } catch (thrown) {
-      void this.close();
-      throw thrown;
-    }
+    this.#feeds.endWhen(context);
+    const outcome = await this.#hook(hook, context);
+    if (this.state.failure) throw this.state.failure;
+    this.#phase = "serving";
+    // The last endpoint may have deleted this alarm in a handler that was then undone.
+    this.#host.alarmSet(this.state.key, this.alarms.next?.dueAt ?? Infinity);
+    return outcome;
   }
 
   async #stop(hook: Hook, context: HookContext): Promise<unknown> {
@@ -184,8 +173,8 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     try {
       return await this.#hook(hook, context);
     } finally {
-      // Detached work that outlives onStop may still have a reply to store or an alarm to delete.
-      void Promise.resolve(this.#endings).then(() => this.close());
+      // A message that an interceptor has answered early may still have writes to commit.
+      await this.state.settled();
     }
   }
 
@@ -228,8 +217,9 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     if (outcome instanceof DetachedReply) {
       state.seal();
       const reply = new DetachedReply(this.#afterWork(outcome, ending));
-      if (ending) this.#endings = Promise.allSettled([this.#endings, reply.promise]).then(() => {});
-      return runsAhead && !state.isFarAhead ? reply : (state.gate.wait()?.then(() => reply) ?? reply);
+      // The inbox gets the work even if the commit fails, so that the next endpoint does not start beside it.
+      const detach = (): DetachedReply => reply;
+      return runsAhead && !state.isFarAhead ? reply : (state.gate.wait()?.then(detach, detach) ?? reply);
     }
     try {
       if (!state.failure) ending?.succeeded(outcome);

@@ -16,6 +16,7 @@ import { Reader } from "./reader.js";
 import { type Shard, storeFailed } from "./shard.js";
 import type { Durable } from "./storage.js";
 import type { Scope, StateStore } from "./store.js";
+import { isAsyncFunction } from "./writer.js";
 
 /** This process's right to one shard, as the cluster gives it. */
 export interface HostGrant extends Fence {
@@ -31,11 +32,11 @@ export interface DurableSetup {
   /** The name of the keys' family of endpoints. */
   readonly family: string;
   readonly parts: Parts;
+  readonly shardCount: number;
   readonly pipelined: boolean;
   /** Fires when this process has left the cluster. */
   readonly closed: AbortSignal;
   create(key: string, durable: Durable): unknown;
-  shardOf(key: string): number;
   warn(text: string): void;
 }
 
@@ -71,7 +72,7 @@ export class DurableHost implements EndpointHost {
 
   /** @throws INVALID_OPTION if the store cannot hold state. */
   constructor(setup: DurableSetup) {
-    const { store, scope, parts, shardOf } = setup;
+    const { store, scope, parts, shardCount } = setup;
     if (!store) {
       const why =
         "it keeps all its data in memory on every member, and is made for a little that seldom changes";
@@ -83,7 +84,7 @@ export class DurableHost implements EndpointHost {
     setMaxListeners(0, shared.closed);
     this.#setup = { ...setup, warn };
     this.#store = store;
-    this.mayBeAsync.factory = process.getBuiltinModule("node:util/types").isAsyncFunction(setup.create);
+    this.mayBeAsync.factory = isAsyncFunction(setup.create);
     this.pipelined = setup.pipelined;
     this.payloads = parts.payloads;
     this.encoding = new Encoding(parts.payloads.classes);
@@ -95,7 +96,7 @@ export class DurableHost implements EndpointHost {
       peer: parts.local.peer,
       shards: this.#shards,
       endpoints: this.#endpoints,
-      shardOf,
+      shardCount,
       post: (message) => parts.dispatcher.post(message),
     });
   }
@@ -113,7 +114,10 @@ export class DurableHost implements EndpointHost {
     this.#shards.set(number, shard);
     shard.signal.addEventListener("abort", () => {
       if (this.#shards.get(number) === shard) this.#shards.delete(number);
-      for (const endpoint of shard.endpoints) this.#cutOff(endpoint, shard.signal.reason);
+      const lost = storeFailed(
+        `The key's last writes may not have been committed. ${shard.signal.reason.message}`,
+      );
+      for (const endpoint of shard.endpoints) void endpoint.close(lost);
     });
     this.#begin();
     this.#alarms.pollSoon();
@@ -125,10 +129,10 @@ export class DurableHost implements EndpointHost {
     if (lost || !shard) throw lost;
     // An endpoint that was abandoned may have a commit under way, which the load must not overtake.
     const before = this.#endpoints.get(key);
-    if (before) this.#cutOff(before, new RpcError("NOT_OWNER", "Another endpoint has taken its place"));
     const endpoint = new DurableEndpoint(this, key, shard, handle);
     this.#endpoints.set(key, endpoint);
     shard.endpoints.add(endpoint);
+    handle.onEnd(() => void endpoint.close());
     const { create } = this.#setup;
     await endpoint.open((storage) => create(key, { storage, ...grant.ownership }), before?.close());
     return endpoint;
@@ -146,11 +150,6 @@ export class DurableHost implements EndpointHost {
     const { key, shard } = endpoint.state;
     if (this.#endpoints.get(key) === endpoint) this.#endpoints.delete(key);
     this.#shards.get(shard.grant.shard)?.endpoints.delete(endpoint);
-  }
-
-  #cutOff(endpoint: DurableEndpoint, reason: RpcError): void {
-    void endpoint.close();
-    endpoint.state.fail(storeFailed(`The key's last writes may not have been committed. ${reason.message}`));
   }
 
   #begin(): void {

@@ -199,7 +199,9 @@ export class KeyState implements Committing {
     const removesRow = isEmpty(writes.snapshot) && !this.shard.hasDoubts;
     this.#sentVersion = removesRow ? NO_ROW : version;
     const { values, logs } = rowOf(writes.snapshot);
-    const changes = removesRow ? writes.changesToRemove() : writes.changesFrom(this.stored);
+    const changes = removesRow
+      ? writes.changesToRemove(this.#version !== NO_ROW)
+      : writes.changesFrom(this.stored);
     const { key, shard } = this;
     return {
       key,

@@ -31,14 +31,12 @@ export class KeyLog<T> implements StoredLog<T> {
     const name = this.#name;
     const { state } = this.#writer;
     const encoded = state.database.encoding.encode(value);
-    const { snapshot } = state;
-    const growth = snapshot.logs.has(name) ? 0 : sizeOf(name);
+    const growth = state.snapshot.logs.has(name) ? 0 : sizeOf(name);
     const writes = this.#writer.write(growth, sizeOf("", encoded));
     const last = this.position + 1;
     const first = Math.max(this.#bounds.first, last - this.#keep + 1);
-    const logs = new Map(snapshot.logs).set(name, { first, last });
     writes.append(name, last, encoded);
-    writes.snapshot = { ...snapshot, logs, bytes: snapshot.bytes + growth };
+    writes.setBounds(name, { first, last }, growth);
     return last;
   }
 

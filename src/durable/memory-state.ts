@@ -1,3 +1,4 @@
+import { hash } from "../common/hash.js";
 import { selectRange } from "./ranges.js";
 import {
   type AlarmQuery,
@@ -35,7 +36,6 @@ class Table<Id, Row> {
 
 interface MemoryKey {
   row: KeyRow;
-  readonly shard: number;
   readonly entries: Table<string, Encoded>;
   readonly logs: Table<number, Encoded>;
 }
@@ -65,7 +65,7 @@ export class MemoryState implements StateStore {
       if ((before?.row.version ?? NO_ROW) !== expected) return "conflict";
       const row = { version, values, logs };
       const kept = changes?.clear ? undefined : before;
-      const after = kept ?? { row, shard: grant.shard, entries: new Table(), logs: new Table() };
+      const after = kept ?? { row, entries: new Table(), logs: new Table() };
       after.row = row;
       if (version === NO_ROW) rows.keys.delete(key);
       else rows.keys.set(key, after);
@@ -146,11 +146,11 @@ export class MemoryState implements StateStore {
   }
 
   async listAlarms(scope: Scope, query: AlarmQuery): Promise<(AlarmTimes & { key: string })[]> {
-    const { keys, alarms } = this.#rowsOf(scope);
-    const { dueBy = Infinity, failing, limit } = query;
-    const shards = query.shards && new Set(query.shards);
+    const { alarms } = this.#rowsOf(scope);
+    const { shards, dueBy = Infinity, failing, limit } = query;
+    const wanted = new Set(shards?.wanted);
     return [...alarms.groups]
-      .filter(([key]) => !shards || shards.has((keys.get(key) as MemoryKey).shard))
+      .filter(([key]) => !shards || wanted.has(hash(key) % shards.count))
       .flatMap(([key, group]) => [...group.values()].map(({ message: _, ...times }) => ({ key, ...times })))
       .filter(({ dueAt, failures }) => dueAt <= dueBy && (!failing || failures > 0))
       .sort((a, b) => a.dueAt - b.dueAt)

@@ -83,7 +83,7 @@ export interface Changes {
   readonly appends: readonly { readonly log: string; readonly position: number; readonly value: Encoded }[];
   /** Deletes a log's entries from position `from` up to, but not including, `to`. */
   readonly trims: readonly { readonly log: string; readonly from: number; readonly to: number }[];
-  /** Each replaces the alarm of its name. The store keeps the grant's shard with it. */
+  /** Each replaces the alarm of its name. */
   readonly alarms: readonly StoredAlarm[];
   readonly deletedAlarms: readonly string[];
   /** Each replaces the reply of its idempotency key. */
@@ -119,8 +119,8 @@ export interface Range {
 }
 
 export interface AlarmQuery {
-  /** Default: all shards. */
-  readonly shards?: readonly number[] | undefined;
+  /** Only keys whose hash, modulo `count`, is wanted. A store keeps no shard, since `count` can be changed. */
+  readonly shards?: { readonly count: number; readonly wanted: readonly number[] } | undefined;
   /** Only alarms whose `dueAt` is no later. Distant alarms must add nothing to the cost. */
   readonly dueBy?: number | undefined;
   /** Only alarms that have failed. */

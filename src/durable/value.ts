@@ -32,12 +32,6 @@ export class KeyValue<T> implements StoredValue<T> {
     const before = snapshot.values.get(name);
     const growth = (value ? sizeOf(name, value) : 0) - (before ? sizeOf(name, before) : 0);
     this.#writer.check(growth);
-    if (!value && !before) return;
-    // Most keys have one value, and copying a Map is slow even then.
-    const values =
-      before && snapshot.values.size === 1 ? new Map<string, Encoded>() : new Map(snapshot.values);
-    if (value) values.set(name, value);
-    else values.delete(name);
-    this.#writer.state.write().snapshot = { ...snapshot, values, bytes: snapshot.bytes + growth };
+    if (value || before) this.#writer.state.write().setValue(name, value, growth);
   }
 }

@@ -16,6 +16,11 @@ export interface Ending {
 const turns = new AsyncLocalStorage<object>();
 const UNTRACKED = {};
 
+/** True for a bound async function too. False for an async generator, whose turn is over when it is called. */
+export function isAsyncFunction(value: unknown): boolean {
+  return typeof value === "function" && Reflect.get(value, Symbol.toStringTag) === "AsyncFunction";
+}
+
 /**
  * Says who may write a key: the factory, handler or hook whose turn it is.
  *

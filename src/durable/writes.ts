@@ -10,7 +10,7 @@ export interface LogBounds {
 
 export const EMPTY_LOG: LogBounds = { first: 1, last: 0 };
 
-/** What is known of a key without a query, apart from its alarms. Each write makes a new snapshot. */
+/** What is known of a key without a query, apart from its alarms. It is not changed once its handler has ended. */
 export interface Snapshot {
   readonly values: ReadonlyMap<string, Encoded>;
   readonly logs: ReadonlyMap<string, LogBounds>;
@@ -64,10 +64,33 @@ export class Writes {
   appends: Map<string, Map<number, Encoded>> | undefined;
   alarms: Map<string, StoredAlarm | undefined> | undefined;
   replies: StoredReply[] | undefined;
+  // The copies that these writes have made for their snapshot, and so may change in place.
+  #values: Map<string, Encoded> | undefined;
+  #logs: Map<string, LogBounds> | undefined;
 
   constructor(ticket: number, snapshot: Snapshot) {
     this.ticket = ticket;
     this.snapshot = snapshot;
+  }
+
+  setValue(name: string, value: Encoded | undefined, growth: number): void {
+    const { snapshot } = this;
+    if (this.#values !== snapshot.values) {
+      // Most keys have one value, and copying a Map is slow even then.
+      const isOnlyValue = snapshot.values.size === 1 && snapshot.values.has(name);
+      this.#values = isOnlyValue ? new Map() : new Map(snapshot.values);
+    }
+    const values = this.#values as Map<string, Encoded>;
+    if (value) values.set(name, value);
+    else values.delete(name);
+    this.snapshot = { ...snapshot, values, bytes: snapshot.bytes + growth };
+  }
+
+  setBounds(log: string, bounds: LogBounds, growth: number): void {
+    const { snapshot } = this;
+    const logs = this.#logs === snapshot.logs ? this.#logs : new Map(snapshot.logs);
+    this.#logs = logs.set(log, bounds);
+    this.snapshot = { ...snapshot, logs, bytes: snapshot.bytes + growth };
   }
 
   setEntry(map: string, key: string, value: Encoded | undefined): void {
@@ -141,9 +164,12 @@ export class Writes {
     };
   }
 
-  /** The changes of a commit that leaves the key with no row. */
-  changesToRemove(): Changes {
+  /**
+   * The changes of a commit that leaves the key with no row. If it had none, nothing is cleared: there is no row to
+   * lock either, so a late copy of this commit could clear what a later one has written.
+   */
+  changesToRemove(hadRow: boolean): Changes {
     const { replies = [] } = this;
-    return { clear: true, entries: [], appends: [], trims: [], alarms: [], deletedAlarms: [], replies };
+    return { clear: hadRow, entries: [], appends: [], trims: [], alarms: [], deletedAlarms: [], replies };
   }
 }

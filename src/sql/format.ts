@@ -65,7 +65,7 @@ export function createTables({
       "alarms",
       ["name"],
       `name ${text} NOT NULL`,
-      ...required(bigint, "shard", "set_for", "due_at", "failures"),
+      ...required(bigint, "key_hash", "set_for", "due_at", "failures"),
       `error ${text}`,
       ...value,
     ),

@@ -1,3 +1,4 @@
+import { hash } from "../common/hash.js";
 import {
   type AlarmQuery,
   type AlarmTimes,
@@ -55,7 +56,7 @@ export class SqlState implements StateStore {
     const keys = commits.map((commit): KeyWrite => {
       const { grant, expected, version, values, logs } = commit;
       const key = escapeText(commit.key);
-      if (commit.changes) addChanges(changes, key, grant.shard, commit.changes);
+      if (commit.changes) addChanges(changes, commit.key, commit.changes);
       const revision = Number(grant.revision);
       return { key, revision, expected, version, value: values.json, note: values.note, logs };
     });
@@ -138,13 +139,14 @@ export class SqlState implements StateStore {
 
   async listAlarms(scope: Scope, query: AlarmQuery): Promise<(AlarmTimes & { key: string })[]> {
     const { dueBy = Number.MAX_SAFE_INTEGER, failing, limit } = query;
-    const shards = query.shards ? JSON.stringify(query.shards.map((shard) => ({ shard }))) : null;
+    const shards = query.shards ? JSON.stringify(query.shards.wanted.map((shard) => ({ shard }))) : null;
     const rows = await this.#read(
       failing ? "list_failing_alarms" : "list_alarms",
       scope,
       shards,
       dueBy,
       limit,
+      query.shards?.count ?? 1,
     );
     return rows.map((row) => ({ key: unescapeText(row.key), ...alarmIn(row) }));
   }
@@ -167,7 +169,8 @@ export class SqlState implements StateStore {
   }
 }
 
-function addChanges(lists: CommitRows["changes"], key: string, shard: number, changes: Changes): void {
+function addChanges(lists: CommitRows["changes"], unescapedKey: string, changes: Changes): void {
+  const key = escapeText(unescapedKey);
   const add = (list: ChangeList, columns: object, value?: Encoded): void => {
     lists[list] ??= [];
     const row = { key, ...columns, value: value?.json, note: value?.note };
@@ -189,7 +192,11 @@ function addChanges(lists: CommitRows["changes"], key: string, shard: number, ch
   }
   for (const { name, at, dueAt, failures, error, message } of changes.alarms) {
     const times = { set_for: at, due_at: dueAt, failures };
-    add("alarms", { name: escapeText(name), shard, ...times, error: error?.toWellFormed() }, message);
+    add(
+      "alarms",
+      { name: escapeText(name), key_hash: hash(unescapedKey), ...times, error: error?.toWellFormed() },
+      message,
+    );
   }
   for (const name of changes.deletedAlarms) add("deletedAlarms", { name: escapeText(name) });
   for (const { idempotencyKey, fingerprint, expiresAt, reply } of changes.replies) {

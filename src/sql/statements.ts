@@ -47,9 +47,10 @@ export function readsOf({ table, rows, lookUp, now }: Dialect) {
     readState(
       `SELECT t.key, t.name, t.set_for, t.due_at, t.failures, t.error FROM ${table("alarms")} t
        WHERE ${IN_SCOPE} AND t.due_at <= $4 AND ${condition}
-       AND ($3 IS NULL OR t.shard IN (SELECT shard FROM ${rows("$3", { shard: "bigint" })}))
+       AND ($3 IS NULL OR t.key_hash % $6 IN (SELECT shard FROM ${rows("$3", { shard: "bigint" })}))
        ORDER BY t.due_at LIMIT $5`,
       "json",
+      "bigint",
       "bigint",
       "bigint",
     );
@@ -151,7 +152,7 @@ export function changesOf(list: ChangeList, dialect: Dialect, parameter: string)
     }
     case "alarms": {
       const times: Columns = { set_for: "bigint", due_at: "bigint", failures: "bigint" };
-      return [upsert("alarms", { name: "text" }, { shard: "bigint", ...times, error: "text" })];
+      return [upsert("alarms", { name: "text" }, { key_hash: "bigint", ...times, error: "text" })];
     }
     case "deletedAlarms":
       return [remove("alarms", { name: "text" })];

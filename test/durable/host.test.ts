@@ -1,4 +1,5 @@
 import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
+import { detached } from "flintwire";
 import { memoryStore } from "flintwire/cluster";
 import { observeStats } from "flintwire/otel";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -56,6 +57,61 @@ test("an alarm whose handler never ends rings again once its endpoint has been a
   };
   await run((storage) => storage.setAlarm("a", 0, message(ring)));
   await eventually(async () => expect(await valuesOf("k")).toEqual({ try: 2 }));
+});
+
+test("an alarm still rings if a handler deleted it and was then abandoned, and that handler can write no more", async () => {
+  const { run, message, valuesOf } = await scripted(memoryStore(), { hookTimeoutMs: 200 });
+  const ring = message((storage) => storage.value("rang").set(true));
+  const [resumed, wrote] = [deferred(), deferred()];
+  await run((storage) => storage.setAlarm("a", Date.now() + 1000, ring));
+  await failureOf(
+    run((storage, { stop }) => {
+      storage.deleteAlarm("a");
+      stop();
+      return resumed.promise.then(() => storage.value("late").set(1)).catch(wrote.resolve);
+    }),
+  );
+  await eventually(async () => expect(await valuesOf("k")).toEqual({ rang: true }));
+  resumed.resolve();
+  expect(await wrote.promise).toMatchObject({ code: "STORE_FAILED" });
+});
+
+test("after a failed commit, the next endpoint waits for the work that the handler detached", async () => {
+  const { run, first, made } = await scripted(memoryStore());
+  const [work, stopping] = [deferred(), deferred()];
+  first.way.once("commit", () => ["fenced"]);
+  const failure = failureOf(
+    run((storage, { draining }) => {
+      storage.value("v").set(1);
+      draining.addEventListener("abort", stopping.resolve);
+      return detached(work.promise);
+    }),
+  );
+  await stopping.promise;
+  for (let i = 0; i < 5; i++) await run(Date.now, "other");
+  expect(made).toEqual(["k", "other"]);
+  work.resolve();
+  expect(await failure).toMatchObject({ code: "STORE_FAILED" });
+  await eventually(() => expect(made).toEqual(["k", "other", "k"]));
+});
+
+test("one handler can write as many values and logs as a key may have", async () => {
+  const { run, valuesOf } = await scripted(memoryStore());
+  await run((storage) => {
+    for (let i = 0; i < 55_000; i++) storage.value(`${i}`).set(1);
+  });
+  await failureOf(run((storage) => Promise.reject(storage.value("0").set(2))));
+  expect(await run((storage) => storage.value("0").get())).toBe(1);
+  expect(Object.keys(await valuesOf("k"))).toHaveLength(55_000);
+  const appendToAll = (storage) => Array.from({ length: 55_000 }, (_, i) => storage.log(`${i}`).append(1));
+  expect(await run(appendToAll, "logs")).toEqual(Array(55_000).fill(1));
+});
+
+test("a commit that stores only a reply deletes nothing, so neither can a late copy of it", async () => {
+  const { it, message, first } = await scripted(memoryStore());
+  await it.forKey("k").ask(message(Date.now), { idempotencyKey: "id" });
+  const [commit] = first.way.calls.find(({ method }) => method === "commit").given[0];
+  expect(commit).toMatchObject({ expected: 0, version: 0, changes: { clear: false, replies: [{}] } });
 });
 
 test("a pipelined key runs only so far ahead of a commit that hangs", async () => {
@@ -143,6 +199,27 @@ describe("under fake timers", () => {
     expect(Math.max(...pauses)).toBeLessThanOrEqual(600);
     const failing = await store.state.listAlarms(scope, { failing: true, limit: 9 });
     expect(failing).toMatchObject([{ key: "k", name: "a", error: "no", failures: pauses.length }]);
+  });
+
+  test("alarms whose commits keep failing are tried after a growing pause, and reported", async () => {
+    const { run, message, first, valuesOf } = await setup();
+    let tries = 0;
+    const ring = message((storage) => storage.value("try").set(++tries));
+    await run((storage) => {
+      for (const name of ["a", "b"]) storage.setAlarm(name, Date.now() + 100, ring);
+    });
+    first.way.around.commit = () => ["fenced"];
+    for (let i = 0; i < 120; i++) await vi.advanceTimersByTimeAsync(100).then(nextTurn);
+    expect(tries).toBeGreaterThanOrEqual(3);
+    expect(tries).toBeLessThanOrEqual(4);
+    expect(first.logged).toContainEqual(expect.stringContaining('An alarm was not committed by key "k"'));
+
+    const failed = tries;
+    delete first.way.around.commit;
+    await eventually(async () => {
+      await vi.advanceTimersByTimeAsync(1000);
+      expect(await valuesOf("k")).toEqual({ try: failed + 2 });
+    });
   });
 
   test("stored replies are deleted once they have expired", async () => {

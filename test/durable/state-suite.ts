@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
+import { shardOf } from "../../src/cluster/placement.js";
 
 const NO_CHANGES = {
   clear: false,
@@ -252,19 +253,21 @@ export function stateSuite(getStore) {
   });
 
   test("alarms are replaced and deleted by name, and listed by time, shard and failure", async () => {
-    const { state, scope, grantOf, write, commit } = await fresh();
+    const { state, scope, write, commit } = await fresh();
     const failed = alarm("retry", 10, { dueAt: 40, failures: 2, error: "It broke" });
     await commit(
       write("a", 0, 1, { alarms: [alarm("retry", 10), alarm("gone", 1), alarm("far", 8.64e15)] }),
-      write("b", 0, 1, { alarms: [alarm("past", -5), alarm("soon", 30)] }, { grant: await grantOf(9) }),
+      write("b", 0, 1, { alarms: [alarm("past", -5), alarm("soon", 30)] }),
     );
     await commit(write("a", 1, 2, { alarms: [failed], deletedAlarms: ["gone", "never"] }));
     const list = async (query) =>
       (await state.listAlarms(scope, { limit: 9, ...query })).map(({ name }) => name);
     expect(await list({})).toEqual(["past", "soon", "retry", "far"]);
     expect(await list({ dueBy: 30 })).toEqual(["past", "soon"]);
-    expect(await list({ shards: [0, 5], limit: 1 })).toEqual(["retry"]);
-    expect(await list({ shards: [] })).toEqual([]);
+    for (const count of [7, 16_384]) {
+      expect(await list({ shards: { count, wanted: [shardOf("a", count)] }, limit: 1 })).toEqual(["retry"]);
+    }
+    expect(await list({ shards: { count: 7, wanted: [] } })).toEqual([]);
     expect(await state.listAlarms(scope, { failing: true, limit: 9 })).toMatchObject([
       { key: "a", name: "retry", at: 10, dueAt: 40, failures: 2, error: "It broke" },
     ]);

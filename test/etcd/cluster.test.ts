@@ -14,6 +14,14 @@ afterAll(() => etcd.stop?.());
 const onEtcd = (options) =>
   testCluster({ store: etcdStore({ endpoints: etcd.endpoints }), shards: 32, ...options });
 
+test("durable endpoints are refused, with the reason and the stores to use", async () => {
+  const { cluster } = await onEtcd().host(labelled(""));
+  expect(await failureOf(cluster.setupDurableEndpoint("lot", () => ({})))).toMatchObject({
+    code: "INVALID_OPTION",
+    message: expect.stringMatching(/etcd .* in memory .* postgresStore, sqliteStore/),
+  });
+});
+
 test("while etcd is down a group goes on and owners stop, and all recovers when it is back", async () => {
   const { host, join, settled } = onEtcd({ leaseMs: 3000 });
   const stops = recorder();

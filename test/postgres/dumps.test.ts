@@ -2,14 +2,8 @@ import { execFileSync } from "node:child_process";
 import { postgresStore } from "flintwire/postgres";
 import { expect, test } from "vitest";
 import { currentFormat, dumpOf, expectContents, formats } from "../sql/dumps.js";
-import { postgresProgram, query } from "./support/postgres.js";
-import { newName, urls } from "./support/stores.js";
-
-async function newDatabase() {
-  const name = newName();
-  await query(urls.Postgres, `CREATE DATABASE ${name}`);
-  return Object.assign(new URL(urls.Postgres), { pathname: name }).href;
-}
+import { postgresProgram } from "./support/postgres.js";
+import { newDatabase } from "./support/stores.js";
 
 async function restored(format) {
   const url = await newDatabase();

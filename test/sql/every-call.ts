@@ -23,7 +23,7 @@ export async function makeEveryCall({ state, scope, write, commit }) {
   await state.readLog(scope, "k", "l", 500, 3);
   await state.expireReplies(scope, 10, 100);
   for (const failing of [false, true])
-    await state.listAlarms(scope, { shards: [0, 1], dueBy: 10, failing, limit: 9 });
+    await state.listAlarms(scope, { shards: { count: 4, wanted: [0, 1] }, dueBy: 10, failing, limit: 9 });
   for (const reverse of [false, true]) {
     await state.listEntries(scope, "k", "m", { ...few, reverse });
     await state.listKeys(scope, { ...few, reverse });

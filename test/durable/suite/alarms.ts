@@ -1,11 +1,38 @@
 import { detached } from "flintwire";
+import { joinCluster } from "flintwire/cluster";
 import { expect, test } from "vitest";
 import { deferred, failureOf } from "../../support/envs.js";
-import { durableCluster, eventually, scripted } from "../support.js";
+import { durableCluster, eventually, scripted, spyOn } from "../support.js";
 
 const increment = (storage) => storage.value("count").set((storage.value("count").get() ?? 0) + 1);
 
 export function alarmTests(makeStore) {
+  test("alarms ring after the cluster's number of shards has been changed", async () => {
+    const rung = new Set();
+    const create = (key, { storage }) => ({
+      receiveAndReply: () => storage.setAlarm("a", Date.now() + 3_600_000, 0),
+      receive: () => rung.add(key),
+    });
+    const { store, scope, host, it, network } = await durableCluster(await makeStore(), create, {
+      shards: 16,
+    });
+    const { cluster } = await host();
+    await Promise.all(Array.from({ length: 20 }, (_, i) => it.forKey(`key-${i}`).ask(0)));
+    await cluster.leave();
+    const config = await store.create(`/flintwire/${scope.cluster}/config`, "");
+    await store.delete(config.key, config.revision);
+
+    const way = spyOn(store);
+    // An hour passes for the alarms alone.
+    way.around.listAlarms = async (real, query) =>
+      (await real({ ...query, dueBy: undefined })).map((alarm) => ({ ...alarm, dueAt: 0 }));
+    way.around.load = async (real) =>
+      (await real()).map((key) => ({ ...key, alarms: key.alarms.map((alarm) => ({ ...alarm, dueAt: 0 })) }));
+    const resized = await joinCluster(await network.env(), { name: scope.cluster, store: way, shards: 3 });
+    await resized.setupDurableEndpoint("it", create);
+    await eventually(() => expect(rung.size).toBe(20));
+  });
+
   test("an alarm wakes a key that has stopped, not before its time, and is deleted in its handler's commit", async () => {
     const { run, message, made, first, stored, valuesOf } = await scripted(await makeStore());
     const at = Date.now() + 500;

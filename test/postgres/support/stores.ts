@@ -7,6 +7,12 @@ import { query } from "./postgres.js";
 export const urls = inject("urls");
 export const newName = () => `t_${randomBytes(6).toString("hex")}`;
 
+export async function newDatabase() {
+  const name = newName();
+  await query(urls.Postgres, `CREATE DATABASE ${name}`);
+  return Object.assign(new URL(urls.Postgres), { pathname: name }).href;
+}
+
 /** A schema for one test. Each `store` has connections of its own to it, as a process would. */
 export function tempSchema(url = urls.Postgres) {
   const schema = newName();
