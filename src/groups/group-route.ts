@@ -200,11 +200,16 @@ export class KeyRoute extends GroupRoute {
 
 /** Leads to one member and no other, for `askAll`. */
 export class MemberRoute extends GroupRoute {
+  /** The reply to the ask that takes this route. */
+  reply: Promise<unknown> | undefined;
   readonly #member: Member;
+  readonly #asked: Map<string, MemberRoute>;
 
-  constructor(group: RouteOwner, member: Member) {
+  /** The routes of one `askAll` share `asked`, which has the first route to reach each endpoint. */
+  constructor(group: RouteOwner, member: Member, asked: Map<string, MemberRoute>) {
     super(group, false);
     this.#member = member;
+    this.#asked = asked;
   }
 
   override get obstacle(): RpcError {
@@ -214,6 +219,15 @@ export class MemberRoute extends GroupRoute {
   protected choose(): Member | undefined {
     const member = this.#member;
     return member.readiness.state === "ready" && member.state !== "leaving" ? member : undefined;
+  }
+
+  /** A replica with two addresses, such as an A and an AAAA record, is two members and must be asked only once. */
+  protected override attempt(call: RoutedCall<Member>, member: Member, isPrompt?: boolean): boolean {
+    const endpoint = `${member.ref.peer.id} ${member.ref.name}`;
+    const reply = this.#asked.get(endpoint)?.reply;
+    if (!reply) this.#asked.set(endpoint, this);
+    reply?.then(call.succeed.bind(call), call.fail.bind(call));
+    return reply !== undefined || super.attempt(call, member, isPrompt);
   }
 
   protected override began(): void {}

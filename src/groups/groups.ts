@@ -106,9 +106,11 @@ class AnyMemberRef extends GroupRouteRef implements GroupRef {
     };
     const hasList = group.members.size > 0 && !group.closeReason;
     const message = hasList ? given : await ask(direct, this.name, new FirstListRoute(group), given);
+    const asked = new Map<string, MemberRoute>();
     const outcomeOf = async (member: Member): Promise<MemberOutcome<unknown>> => {
-      const reply = ask(caller, member.ref.name, new MemberRoute(group, member), message);
-      const [outcome] = await Promise.allSettled([reply]);
+      const route = new MemberRoute(group, member, asked);
+      route.reply = ask(caller, member.ref.name, route, message);
+      const [outcome] = await Promise.allSettled([route.reply]);
       return { member: member.id, ...outcome };
     };
     return Promise.all(group.members.listed.map(outcomeOf));

@@ -4,7 +4,7 @@ import { detached, RpcError } from "flintwire";
 import { testNetwork } from "flintwire/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { never, range } from "../support/endpoints.js";
-import { createEnv, deferred, failureOf, recorder } from "../support/envs.js";
+import { createEnv, deferred, failureOf, proxyTo, recorder } from "../support/envs.js";
 import { eventsOf, manualSource, readyGroup, replica, replicas, statesBecome, times } from "./support.js";
 
 /** Two replicas behind slow links, so that calls are on their way to one as it stops. */
@@ -71,6 +71,15 @@ test("a replica that fails every ask at once gets no more than its even share", 
   // An even share is 1,000, with a standard deviation of 26. By load alone it would get 2,000.
   expect(broken.seen.items.length).toBeLessThan(1150);
   for (const { env } of healthy) await env.shutdown({ timeoutMs: 1 });
+});
+
+test("askAll asks a replica once, however many addresses it is listed at", async () => {
+  const server = await replica();
+  const alias = `127.0.0.1:${(await proxyTo(server)).port}`;
+  const group = (await createEnv()).groupRef("it", [server.address, alias]);
+  for (const n of [1, 2])
+    expect((await group.askAll(n)).map(({ value }) => value)).toEqual([server.port, server.port]);
+  expect(server.seen.items).toEqual([1, 2]);
 });
 
 test("a member in the caller's own process is given copies, and its errors are rebuilt", async () => {
