@@ -1,7 +1,7 @@
 export const ON_PURPOSE = "Thrown on purpose";
 const PAGE = 500;
 /** Shorter than an outage, so that alarms fail and are tried again. */
-const PAYMENT_TIMEOUT_MS = 4000;
+const PAYMENT_TIMEOUT_MS = 2000;
 
 /** A key is "account/7" or "till/7", and its first part names its endpoint. Tills are pipelined. */
 export const refOf = (cluster, key) => cluster.keyedRef(key.split("/")[0]).forKey(key);

@@ -8,8 +8,9 @@ import { CLUSTER, openStore } from "./stores.js";
 import { call, hotAmong, keysOf, startCalls, startFollower } from "./traffic.js";
 
 const START_TIMEOUT_MS = 60_000;
-/** For the last alarms, and for the followers to catch up. What is not done by then is the checker's to find. */
-const QUIET_TIMEOUT_MS = 60_000;
+const POLL_MS = 250;
+const POLLS_UNTIL_STUCK = 160;
+const MOST_ALARM_FAILURES = 8;
 
 /** One place for a host process, with its own way to the database. */
 class Host {
@@ -89,15 +90,14 @@ export class Fleet {
   /** Lets the work end, kills every host, and has a new one say what is stored. It gives the history. */
   async finish() {
     await this.#stopCalls();
-    const scope = { cluster: CLUSTER, endpoint: "account" };
-    // This asks the store, since a call would wake the key, and an alarm must do that by itself.
-    await until(async () => (await this.#store.state.listAlarms(scope, { limit: 1 })).length === 0);
+    await untilNoneLeft(() => this.#alarmsLeft());
     await Promise.all(this.hosts.map((host) => host.end("SIGKILL")));
     await this.hosts[0].start();
     const stored = new Map();
     await this.#forEachKey(async (key) => stored.set(key, await this.#dump(key)));
-    const isDone = ({ key, entries, failure }) => failure || entries.length >= stored.get(key).ledger.length;
-    await until(() => this.followers.every(isDone));
+    const behind = ({ key, entries, failure }) =>
+      failure ? 0 : Math.max(0, stored.get(key).ledger.length - entries.length);
+    await untilNoneLeft(() => this.followers.reduce((sum, follower) => sum + behind(follower), 0));
     this.#following.abort();
     return { calls: this.calls, stored, followers: this.followers, crashes: this.crashes };
   }
@@ -107,6 +107,15 @@ export class Fleet {
     await Promise.all(this.hosts.map((host) => host.end("SIGKILL")));
     await this.#env?.shutdown({ timeoutMs: 2000 });
     await this.#stopCalls?.();
+  }
+
+  /** This asks the store, since a call would wake the key, and an alarm must do that by itself. */
+  async #alarmsLeft() {
+    const scope = { cluster: CLUSTER, endpoint: "account" };
+    const alarms = await this.#store.state.listAlarms(scope, { limit: 100_000 });
+    // An alarm that has failed is not stuck while it waits for its next try.
+    if (alarms[0]?.failures <= MOST_ALARM_FAILURES) await sleep(Math.max(0, alarms[0].dueAt - Date.now()));
+    return alarms.length;
   }
 
   /** On a busy machine the last host may lose its short lease, and fail a call. */
@@ -127,7 +136,12 @@ export class Fleet {
   }
 }
 
-async function until(isDone) {
-  const dueAt = performance.now() + QUIET_TIMEOUT_MS;
-  while (!(await isDone()) && performance.now() < dueAt) await sleep(100);
+/** Waits until the count is 0, or has stopped falling. What is left then is the checker's to find. */
+async function untilNoneLeft(count) {
+  for (let least = Infinity, polls = 0; polls < POLLS_UNTIL_STUCK; polls++) {
+    const left = await count();
+    if (left === 0) return;
+    if (left < least) [least, polls] = [left, 0];
+    await sleep(POLL_MS);
+  }
 }

@@ -14,7 +14,8 @@ export function shortSoak(startDatabase, faults) {
   test("a short soak, with every kind of fault, breaks no promise", async () => {
     const result = await soak(startDatabase, { ...SHORT, kinds, faults: kinds.length });
     expect(brokenOf(result)).toEqual({});
-    const { faults: struck, acknowledgedWrites, alarms, entriesFollowed } = result.counts;
+    const { faults: struck, acknowledgedWrites, alarms, entriesFollowed, failures } = result.counts;
+    expect(Object.keys(failures).filter((kind) => kind.startsWith("TIMEOUT"))).toEqual([]);
     expect(Object.keys(struck).length).toBeGreaterThanOrEqual(kinds.length);
     expect(acknowledgedWrites).toBeGreaterThan(SHORT.keys + 200);
     expect(Math.min(alarms, entriesFollowed)).toBeGreaterThan(50);
