@@ -38,6 +38,7 @@ async function strike(fleet, random, { faults, kinds, overlap, onFault, signal }
   };
   for (let count = 1; count <= faults && errors.length === 0 && !signal?.aborted; count++) {
     await sleep(random.between(200, 1600));
+    while (inHand.size >= overlap) await Promise.race(inHand);
     const kind = order.next().value;
     onFault?.(count, kind);
     const fault = FAULTS[kind](fleet, new Random(random.seed()), exclusively)
@@ -49,7 +50,6 @@ async function strike(fleet, random, { faults, kinds, overlap, onFault, signal }
     inHand.add(fault);
     // A follower that starts late reads stored entries first, and must join the live ones with no gap.
     if (count % FAULTS_PER_LATE_FOLLOWER === 0) fleet.addFollower(random.pick(hotAmong(fleet.keys)));
-    while (inHand.size >= overlap) await Promise.race(inHand);
   }
   await Promise.all(inHand);
   if (errors.length > 0) throw errors[0];
