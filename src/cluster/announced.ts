@@ -11,9 +11,9 @@ export function announced(view: View, endpoint: string, ended: () => void): Memb
     ...new Set(view.membersIn(folder).flatMap(({ address }) => (address ? formatAddress(address) : []))),
   ];
   return {
-    // Not a generator, whose `return` would wait for the next change.
+    // The iterator is written by hand, since a generator's `return` would wait for the next change.
     [Symbol.asyncIterator](): AsyncIterator<MemberList> {
-      // Not sooner, so that the group checks the name first.
+      // The folder is worked out only here, so that the group has checked the endpoint's name first.
       const folder = folders.group(endpoint);
       const changed = new Waiters();
       let isStale = true;

@@ -42,7 +42,7 @@ export interface ClusterOptions {
 export interface KeyedEndpointOptions {
   /** An endpoint stops after this long without a message. Default: 120,000. */
   readonly idleMs?: number | undefined;
-  /** In this process. Past it, one that is idle stops to make room. Default: 100,000. */
+  /** The most endpoints in this process. Past it, an idle endpoint stops to make room. Default: 100,000. */
   readonly maxEndpoints?: number | undefined;
   /** How long `create`, `onStart` and each step of a stop may take before the endpoint is abandoned. Default: 30,000. */
   readonly hookTimeoutMs?: number | undefined;
@@ -58,7 +58,7 @@ type Endpoint = Parameters<RpcEnv["setupEndpoint"]>[1];
 /** One env's place in a cluster. */
 export interface Cluster extends AsyncDisposable {
   readonly name: string;
-  /** This process. Absent while it has no lease, and with a new id after that. */
+  /** This process as a member. It is undefined while the process has no lease, and has a new id after that. */
   readonly self: ClusterMember | undefined;
   /** The members as the store last listed them. */
   readonly members: readonly ClusterMember[];
@@ -111,7 +111,7 @@ const CLUSTER_OPTIONS = {
 };
 const KEYED_OPTIONS = { idleMs: rules.duration, maxEndpoints: rules.limit, hookTimeoutMs: rules.duration };
 const DURABLE_OPTIONS = { ...KEYED_OPTIONS, pipelined: rules.boolean };
-/** Of a shutdown's time for leaving. The rest is for revoking the lease. */
+/** The part of a shutdown's time that goes to handing keys over. The rest is for revoking the lease. */
 const HANDOFF_PART = 0.9;
 /** How long `leave` waits for sends that are on their way to an owner, before it closes the refs. */
 const LAST_SENDS_MS = 2000;
@@ -164,7 +164,7 @@ class JoinedCluster implements Cluster {
     this.#shards = shards;
     this.#extension = env.extend({
       onShutdown: (timeoutMs) => this.#resign(timeoutMs * HANDOFF_PART),
-      // The next process to bind this env's port takes that as proof that this one answers for no key.
+      // Leave before the port is freed: the next process to bind it takes that as proof that this process owns no key.
       onStopListening: () => void this.#membership.leave(),
       onClosed: () => this.#close(),
       stats: () => this.#stats(),
@@ -360,7 +360,7 @@ class JoinedCluster implements Cluster {
     this.#membership.unlist(folders.group(name));
   }
 
-  /** Stops being a member. Calls still find their way afterwards, which an env's last handlers need. */
+  /** Hands the keys over, and ends the membership. The refs keep working, since the env's last handlers need them. */
   #resign(timeoutMs: number): Promise<void> {
     this.#leaving ??= Promise.resolve().then(async () => {
       for (const name of this.#announced.keys()) this.#withdraw(name);

@@ -10,7 +10,7 @@ const FORMAT = 1;
 export const MAX_SHARDS = 16_384;
 const MAX_KEY_BYTES = 512;
 
-/** For the names of clusters and of keyed endpoints, and for members' ids. */
+/** The rule for the names of clusters and of keyed endpoints, and for members' ids. */
 export const nameRule = rules.rule(
   '1 to 64 ASCII letters, digits, "_", "." or "-"',
   (name) => typeof name === "string" && /^[\w.-]{1,64}$/.test(name),
@@ -29,7 +29,7 @@ export const keyRule = rules.rule(
 /** One process, for as long as it keeps one lease. */
 export interface ClusterMember {
   readonly id: string;
-  /** A member that only calls needs none. */
+  /** Where the member listens. A member that only makes calls needs no address. */
   readonly address: RpcAddress | undefined;
 }
 
@@ -61,14 +61,14 @@ export function shardAt(key: string, folder: string): number | undefined {
   return Number.isInteger(shard) && key === folder + shard ? shard : undefined;
 }
 
-/** Any other folder is a later release's, and is passed over. */
+/** Matches the folders that this release knows. Any other is a later release's, and is ignored. */
 export const KNOWN_FOLDER = /^(members|(groups|hosts|shards)\/[^/]+)\/$/;
 
 export function writeConfig(shards: number): string {
   return JSON.stringify({ format: FORMAT, shards });
 }
 
-/** The number of shards. */
+/** Checks the cluster's config record, and returns its number of shards. */
 export function readConfig(entry: StoreEntry): number {
   const { format, shards } = fieldsOf(entry);
   if (Number.isInteger(format) && (format as number) > FORMAT) {

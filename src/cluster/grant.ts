@@ -3,7 +3,7 @@ import { RpcError } from "../common/errors.js";
 import type { Fence } from "../index.js";
 import type { Lease } from "./lease.js";
 
-/** The terms on which a keyed endpoint holds its key. */
+/** What a keyed endpoint is told of this process's ownership of its key. */
 export interface Ownership {
   /** Higher for each later owner of the key. Have your database refuse a write with a lower one than it has seen. */
   readonly epoch: bigint;

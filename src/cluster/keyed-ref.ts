@@ -75,7 +75,7 @@ export class KeyRouter implements KeyedRef {
   readonly #waiting = { messages: 0, bytes: 0 };
   readonly #stopListening: () => void;
   #closeReason: RpcError | undefined;
-  /** Set once this process has been leaving for a while. A shard that nobody is left to own refuses with it. */
+  /** The error for calls to a shard that no host is left to own. It is set a while after this host begins to leave. */
   #noSuccessor: RpcError | undefined;
 
   constructor(setup: RouterSetup) {
@@ -104,7 +104,7 @@ export class KeyRouter implements KeyedRef {
     ref.route.send(ref, content, metadata);
   };
 
-  /** This process hosts the keys, and is leaving. Its hooks must not wait for an owner that will never come. */
+  /** Called when this process begins to leave as a host, so that its hooks do not wait for an owner for ever. */
   hostLeaves(): void {
     setDeadline(SUCCESSOR_MS, () => {
       this.#noSuccessor = new RpcError("NOT_OWNER", `The last host of "${this.name}" is leaving`);
@@ -129,7 +129,10 @@ export class KeyRouter implements KeyedRef {
     return route;
   }
 
-  /** A host that leaves in good order deletes its shards' records before its own, and a lease's end does not. */
+  /**
+   * Updates the shards whose records changed. The order tells a handoff, which deletes them first, from a lost
+   * lease.
+   */
   #changed(keys: ReadonlySet<string>): void {
     const later = new Set(keys);
     for (const key of keys) {
@@ -144,7 +147,7 @@ export class KeyRouter implements KeyedRef {
     for (const shard of this.#routes.keys()) this.#update(shard);
   }
 
-  /** `later` has the records that changed after this shard's. */
+  /** Points a shard's route at its current owner. `later` has the records that changed after this shard's. */
   #update(shard: number, later?: ReadonlySet<string>): void {
     const { view, parts, name } = this.#setup;
     const route = this.#routes.get(shard);

@@ -37,7 +37,7 @@ export class Lease {
     return new Lease(store, await store.grantLease(ttlMs), ttlMs, sentAt);
   }
 
-  /** Reads the clock, because a process that was frozen may run a handler before any of its timers. */
+  /** Whether the lease still holds. It reads the clock, since a thawed process may run a handler before its timers. */
   get isLive(): boolean {
     return clockMs() < this.#deadline;
   }

@@ -19,7 +19,7 @@ interface Wait {
   readonly withdrawn?: AbortSignal | undefined;
 }
 
-/** Long enough for the store to elect a new leader. */
+/** How long to wait to be listed in the store: long enough for the store to elect a new leader. */
 const LISTING_TIMEOUT_MS = 15_000;
 
 /** Keeps a process in its cluster. When a lease is lost, it joins again as a new member, with the same listings. */
@@ -63,7 +63,7 @@ export class Membership {
 
   async join(): Promise<void> {
     await this.#startSession();
-    // A session shows that this env still has its port, and so had it when the view was read.
+    // Getting a lease shows that this env still has its port, so any other member listed with that socket is dead.
     for (const id of leasesOfPredecessors(this.#place.view, this.#settings)) {
       this.#place.warn("The last process at this address died as a member. Its lease is ended now");
       await this.#revoke({ id });
@@ -156,7 +156,7 @@ export class Membership {
     await this.#revoke(lost);
   }
 
-  /** A lease that cannot be revoked expires. */
+  /** Revokes a lease. A failure is only logged, since the lease then expires by itself. */
   async #revoke(lease: Pick<Lease, "id">): Promise<void> {
     await this.#place.store.revokeLease(lease.id).catch((error: unknown) => {
       this.#place.warn(`The lease could not be revoked, and is left to expire: ${messageOf(error)}`);

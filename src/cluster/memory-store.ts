@@ -21,7 +21,7 @@ class MemoryStore implements ClusterStore {
   readonly #leases = new Map<string, MemoryLease>();
   readonly #watchers = new Set<(change: StoreChange) => void>();
   #lastLease = 0;
-  /** From the time, so that epochs still rise for a database that outlives this process. */
+  /** Revisions start from the current time, so that epochs still rise for a database that outlives this process. */
   #revision = BigInt(Date.now()) * 1000n;
 
   async grantLease(ttlMs: number): Promise<string> {
@@ -35,7 +35,7 @@ class MemoryStore implements ClusterStore {
     const lease = this.#leases.get(id);
     if (!lease) return false;
     clearTimeout(lease.timer);
-    // Only a timer counts, since some fake timers leave the clock alone. Node's may fire a little early.
+    // A timer ends the lease, since some fake timers leave the clock alone. It gets 2 ms more, as Node's can be early.
     lease.timer = setTimeout(() => this.revokeLease(id), lease.ttlMs + 2).unref();
     return true;
   }
@@ -44,7 +44,7 @@ class MemoryStore implements ClusterStore {
     const lease = this.#leases.get(id);
     this.#leases.delete(id);
     clearTimeout(lease?.timer);
-    // In key order, as etcd does: a host's listing goes before its shards.
+    // The keys are deleted in order, as etcd does, so that a host's listing goes before its shards.
     for (const key of [...(lease?.keys ?? [])].sort()) this.#remove(key);
   }
 

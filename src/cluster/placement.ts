@@ -11,9 +11,9 @@ export function shardOf(key: string, shards: number): number {
  * The shards of the keyed endpoint `name` that `host` should own, among the members with the ids `hosts`.
  * Each goes to the host that weighs most for it (rendezvous hashing), so a change moves no other shard.
  */
-export function shareOf(host: string, hosts: readonly string[], name: string, shards: number): Set<number> {
-  const share = new Set<number>();
-  if (!hosts.includes(host)) return share;
+export function shardsFor(host: string, hosts: readonly string[], name: string, shards: number): Set<number> {
+  const assigned = new Set<number>();
+  if (!hosts.includes(host)) return assigned;
   const own = hash(host);
   const rivals = hosts.map((id) => ({ hash: hash(id), winsTies: id < host }));
   for (let shard = 0; shard < shards; shard++) {
@@ -23,7 +23,7 @@ export function shareOf(host: string, hosts: readonly string[], name: string, sh
     const isBeaten = rivals.some((rival) =>
       rival.hash === own ? rival.winsTies : mix(seed ^ rival.hash) > weight,
     );
-    if (!isBeaten) share.add(shard);
+    if (!isBeaten) assigned.add(shard);
   }
-  return share;
+  return assigned;
 }

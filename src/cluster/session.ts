@@ -40,7 +40,7 @@ export class Session {
     this.#place = place;
     this.#binding = binding;
     const stopListening = place.view.listen((keys, isListing) => {
-      // Our claim may have lost to a record that came and went between two listings.
+      // After a full listing, check every wanted key: our claim may have lost to a record that has since gone unseen.
       for (const key of isListing ? new Set([...keys, ...this.#wanted]) : keys) this.#review(key);
     });
     lease.ended.addEventListener("abort", stopListening);

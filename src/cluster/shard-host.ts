@@ -8,11 +8,11 @@ import type { Extension, FamilyOptions } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
 import { Grant, notOwner } from "./grant.js";
 import type { Membership } from "./membership.js";
-import { shardOf, shareOf } from "./placement.js";
+import { shardOf, shardsFor } from "./placement.js";
 import type { Place, Session } from "./session.js";
 
 export interface HostSetup {
-  /** The keyed endpoint's. */
+  /** The name of the keyed endpoint. */
   readonly name: string;
   readonly shards: number;
   readonly place: Place;
@@ -24,14 +24,14 @@ export interface HostSetup {
 
 /** A host that stays hands over this many shards at a time. One that leaves has a deadline, and starts on all. */
 const MOVES_AT_ONCE = 8;
-/** The first round of a handoff outlasts the second that open streams get. Each later round is twice as long. */
+/** How long a handoff first waits for its keys to stop: more than streams' grace period. Each later round doubles. */
 const FIRST_ROUND_MS = 1250;
-/** A round goes on for up to this many looks while the env awaits no reply. A hook may still wait, through HTTP. */
-const QUIET_LOOKS = 40;
-const LOOK_MS = 100;
-/** From a round this long, the messages that a key has accepted and not begun go to its next owner. */
+/** How many more checks a leaving host waits for its keys, while the env awaits no reply. A hook may be using HTTP. */
+const QUIET_CHECKS = 40;
+const CHECK_MS = 100;
+/** Once a handoff's round is this long, the messages that a key has not begun go to its next owner. */
 const HURRIED_ROUND_MS = 10_000;
-/** A host that leaves hurries after this part of its time, which keeps the rest for onStop. */
+/** After this part of its time, a leaving host starts no more waiting messages, to keep the rest for onStop. */
 const UNHURRIED_PART = 2 / 3;
 
 /**
@@ -52,7 +52,7 @@ export class ShardHost {
   readonly #undecided = new Map<number, Waiters>();
   readonly #released = new Waiters();
   readonly #stopListening: (() => void)[];
-  #share = new Set<number>();
+  #assigned = new Set<number>();
   #moves = 0;
   /** When the time to leave is up. It is set once this host has begun to leave. */
   #leaveBy: number | undefined;
@@ -90,7 +90,7 @@ export class ShardHost {
     await released;
   }
 
-  /** Call once it has no shards. */
+  /** Stops following the cluster. Call this once the host has no shards. */
   close(): void {
     for (const stop of this.#stopListening) stop();
     this.#family.close();
@@ -100,7 +100,7 @@ export class ShardHost {
     return this.#setup.membership.session;
   }
 
-  /** A caller may hear of our grant before we do, so a message waits out a claim as it does a handoff. */
+  /** The grant for a key's shard, or a promise while the shard is being claimed or handed over. Throws if not ours. */
   #fenceFor(key: string): Grant | Promise<void> {
     checkOption("key", key, keyRule);
     const shard = shardOf(key, this.#setup.shards);
@@ -130,17 +130,17 @@ export class ShardHost {
     const { name, shards, place } = this.#setup;
     const self = this.#leaveBy !== undefined ? undefined : this.#session?.member.id;
     const hosts = place.view.membersIn(folders.hosts(name)).map(({ id }) => id);
-    const before = this.#share;
-    this.#share = self === undefined ? new Set() : shareOf(self, hosts, name, shards);
-    for (const shard of new Set([...this.#grants.keys(), ...before, ...this.#share])) this.#review(shard);
+    const before = this.#assigned;
+    this.#assigned = self === undefined ? new Set() : shardsFor(self, hosts, name, shards);
+    for (const shard of new Set([...this.#grants.keys(), ...before, ...this.#assigned])) this.#review(shard);
     this.#startMoves();
   }
 
-  /** Brings one shard in line with the view and with our share. */
+  /** Brings one shard in line with the view and with the shards assigned to us. */
   #review(shard: number): void {
     const session = this.#session;
     const key = this.#folder + shard;
-    const isOurs = this.#share.has(shard);
+    const isOurs = this.#assigned.has(shard);
     if (isOurs) session?.want(key);
     const epoch = session?.held(key);
     const grant = this.#grants.get(shard);
@@ -168,7 +168,7 @@ export class ShardHost {
       if (!isLeaving && this.#moves >= MOVES_AT_ONCE) break;
       this.#toMove.delete(shard);
       const grant = this.#grants.get(shard);
-      if (!grant || grant.isLeaving || this.#share.has(shard)) continue;
+      if (!grant || grant.isLeaving || this.#assigned.has(shard)) continue;
       if (isLast) together.push(grant);
       else void this.#handOver([grant]);
     }
@@ -182,7 +182,7 @@ export class ShardHost {
     await this.#drain(grants);
     for (const grant of grants) {
       grant.isLeaving = false;
-      if (this.#grants.get(grant.shard) !== grant || this.#share.has(grant.shard)) continue;
+      if (this.#grants.get(grant.shard) !== grant || this.#assigned.has(grant.shard)) continue;
       this.#end(grant, "its shard was handed over");
       this.#session?.drop(this.#folder + grant.shard);
     }
@@ -199,9 +199,9 @@ export class ShardHost {
       const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant))).then(() => {});
       if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
       if (await finishesWithin(roundMs, stopped)) return;
-      // Letting messages in costs one more onStop, so a host that leaves waits while no hook can need that.
-      for (let looks = 0; this.#leaveBy && looks < QUIET_LOOKS && clock.pending === 0; looks++) {
-        if (await finishesWithin(LOOK_MS, stopped)) return;
+      // Reopening the shards costs another onStop, so a leaving host puts it off while no hook awaits a reply.
+      for (let checks = 0; this.#leaveBy && checks < QUIET_CHECKS && clock.pending === 0; checks++) {
+        if (await finishesWithin(CHECK_MS, stopped)) return;
       }
       // An endpoint that started now might not have the time to stop.
       if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return stopped;

@@ -12,7 +12,7 @@ import { LONGEST_RETRY_MS } from "./view.js";
 
 /** How long the answers of an owner whose lease has ended may still be on their way. */
 const LAST_ANSWERS_MS = 1000;
-/** An ask with an idempotency key is also tried again after these, since they may pass. */
+/** Failures that may be temporary, after which an ask with an idempotency key is retried. */
 const PASSING: ReadonlySet<RpcErrorCode> = new Set(["STORE_FAILED", "START_FAILED", "OVERLOADED"] as const);
 
 /** One owner of a shard, as a caller knows it. */
@@ -20,7 +20,7 @@ export class Owner implements Destination {
   readonly member: ClusterMember;
   readonly epoch: bigint;
   readonly route: PeerRoute;
-  /** The pauses that it has caused since its last reply. */
+  /** How many times the owner has turned calls away since its last reply. Each makes the next pause longer. */
   refusals = 0;
 
   constructor(member: ClusterMember, epoch: bigint, route: PeerRoute) {
@@ -66,7 +66,7 @@ export class ShardRoute extends ChoosingRoute<Owner> {
     return this.#ownerLost.signal;
   }
 
-  /** Takes the shard's new owner. The last one `wasLost` if its lease ended before it had handed the shard over. */
+  /** Takes the shard's new owner. `wasLost` means that the last owner's lease ended before it handed the shard over. */
   moveTo(owner: Owner | undefined, wasLost: boolean): void {
     const sequence = this.sequence?.destination === this.owner ? this.sequence : undefined;
     this.owner = owner;

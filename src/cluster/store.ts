@@ -30,7 +30,7 @@ export interface ClusterStore {
   readonly leaseMs?: number | undefined;
   /** A new lease. Unless it is revoked, it lasts at least `ttlMs` from this call and from each call that renews it. */
   grantLease(ttlMs: number): Promise<string>;
-  /** False if the lease has ended. */
+  /** Renews a lease. Returns false if the lease has ended. */
   renewLease(lease: string): Promise<boolean>;
   /** Ends the lease, if it has not ended. The end of a lease deletes its keys, in their order. */
   revokeLease(lease: string): Promise<void>;

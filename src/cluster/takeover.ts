@@ -8,14 +8,14 @@ import type { View } from "./view.js";
 
 const envIds = new WeakMap<object, string>();
 
-/** An env may join one cluster twice, so its id keeps it from taking itself for its predecessor. */
+/** Identifies an env's hold on its socket. The env's id keeps one that joins twice from ending its own lease. */
 export function bindingOf(env: object, socket: string | undefined): Whereabouts["binding"] {
   const id = envIds.get(env) ?? randomBytes(8).toString("hex");
   envIds.set(env, id);
   return socket === undefined ? undefined : { socket, env: id };
 }
 
-/** The addresses must match too, because machines that are cloned from one snapshot share a boot id. */
+/** The leases of dead envs that had this socket. Addresses must match too, since cloned machines share a boot id. */
 export function leasesOfPredecessors(view: View, { address, binding }: Whereabouts): string[] {
   if (!address || !binding) return [];
   return [...view.folder(folders.members).values()].flatMap((record) => {

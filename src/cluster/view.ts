@@ -13,7 +13,7 @@ export type MemberRecord =
     }
   | { readonly revision: bigint; readonly member?: undefined; readonly damage: RpcError };
 
-/** Is given the keys that have changed, without the cluster's prefix. A listing may hide changes. */
+/** Called with the keys that changed, without the cluster's prefix. After a full listing, some may be missing. */
 type Listener = (keys: ReadonlySet<string>, isListing: boolean) => void;
 
 export const LONGEST_RETRY_MS = 1000;
@@ -44,7 +44,7 @@ export class View {
     return [...this.#folders.keys()];
   }
 
-  /** Makes the copy once. */
+  /** Reads the records once, and does not follow later changes. */
   async read(): Promise<void> {
     for await (const listing of this.#store.watch(this.#prefix, new AbortController().signal)) {
       this.#apply(listing);
@@ -69,13 +69,13 @@ export class View {
     return [...this.folder(folder).values()].flatMap(({ member }) => member ?? []);
   }
 
-  /** Returns the way to stop listening. */
+  /** Calls `listener` after each change. Returns a function that stops listening. */
   listen(listener: Listener): () => void {
     this.#listeners.add(listener);
     return () => void this.#listeners.delete(listener);
   }
 
-  /** Any break, a compaction included, is mended in one way: by listing everything again. */
+  /** Follows the store's changes. After any break in the watch, a compaction included, it lists everything again. */
   async #follow(signal: AbortSignal, opened: () => void, failed: (error: unknown) => void): Promise<void> {
     let isOpen = false;
     for (let failures = 0; !signal.aborted; failures++) {

@@ -27,7 +27,7 @@ export function unwatchAbort(signal: AbortSignal, call: Abortable): void {
   signal.removeEventListener("abort", abortAll);
 }
 
-/** Returns the way to stop listening. */
+/** Calls `abort` when the signal fires. Returns a function that stops listening. */
 export function onAbort(signal: AbortSignal, abort: () => void): () => void {
   const call = { abort };
   watchAbort(signal, call);

@@ -15,7 +15,7 @@ export interface RpcAddress {
 export type UnixAddress = RpcAddress & { readonly path: string };
 
 const UNIX_PREFIX = "unix:";
-/** The system's field has room for this much. Node would cut a longer path short without a word. */
+/** The longest socket path that the system takes. Node would silently cut a longer path short. */
 const MAX_SOCKET_PATH_BYTES = process.platform === "linux" ? 107 : 103;
 
 const HOST_NAME = /^[a-z0-9_][a-z0-9_.-]{0,252}$/;
@@ -89,7 +89,7 @@ export function isSameAddress(a: RpcAddress, b: RpcAddress | undefined): boolean
   return a.host === b?.host && a.port === b.port && a.path === b.path;
 }
 
-/** The address as a JVM may know it, to which a Unix socket is no address. */
+/** Drops a Unix socket's address, which a JVM could not dial. */
 export function tcpOnly(address: RpcAddress | undefined): RpcAddress | undefined {
   return address?.path ? undefined : address;
 }

@@ -1,5 +1,5 @@
 export interface Slotted {
-  /** Belongs to the one bag that the item is in. */
+  /** The item's index in the bag that holds it. Only that bag sets this field. */
   slot: number;
 }
 

@@ -25,7 +25,7 @@ export class ByteReader {
   view: DataView;
   position = 0;
   end: number;
-  /** Nothing else uses `bytes`, and nothing will change them, so they may be kept without a copy. */
+  /** Whether this reader alone has `bytes`, and they will not change, so that they may be kept without a copy. */
   isOwned = false;
 
   static owning(bytes: Uint8Array): ByteReader {
@@ -77,7 +77,7 @@ export class ByteReader {
     return this.bytes.subarray(this.skip(count), this.position);
   }
 
-  /** The next `count` bytes, to keep. Nearly all of an owned buffer needs no copy for that. */
+  /** The next `count` bytes, safe to keep. They are copied unless they are nearly all of an owned buffer. */
   copy(count: number): Buffer {
     const bytes = this.slice(count);
     return this.isOwned && count * 8 > this.bytes.length * 7 ? bytes : Buffer.from(bytes);
@@ -130,7 +130,7 @@ export class ByteWriter {
     this.view.setUint16(at, value);
   }
 
-  /** Also writes a u32: both have the same bits. */
+  /** Writes a 32-bit integer, signed or unsigned. */
   i32(value: number): void {
     const at = this.skip(4);
     this.view.setInt32(at, value);

@@ -6,7 +6,7 @@ export function contain(callback: () => unknown, failed: (thrown: unknown) => vo
   new Promise((resolve) => resolve(callback())).catch(failed);
 }
 
-/** For a function of the user's that Node calls with a callback last. What it throws goes to that callback. */
+/** Wraps a user's function that takes a callback last, so that what it throws goes to that callback. */
 export function failingByCallback<Fn extends (...args: never[]) => void>(option: string, fn: Fn): Fn {
   return function (this: unknown, ...args: never[]): void {
     const done = args.at(-1) as unknown as (error: Error) => void;
@@ -17,7 +17,7 @@ export function failingByCallback<Fn extends (...args: never[]) => void>(option:
   } as Fn;
 }
 
-/** For a function of the user's that must answer at once. If it throws or returns a promise, it has refused. */
+/** Wraps a user's function that must answer at once. A throw or a promise counts as a refusal. */
 export function failingByResult<Args extends unknown[], Result>(
   option: string,
   fn: (...args: Args) => Result,

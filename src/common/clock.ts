@@ -12,7 +12,7 @@ export function forOtherThreads(timeMs: number): number {
   return timeMs - clockMs() + Number(realHrtime.bigint()) / 1e6;
 }
 
-/** Node keeps a list for each length of timer, and frees it at once only for a timer that holds the process. */
+/** Clears a timer and frees Node's list for its duration, which Node does at once only for a ref'd timer. */
 export function cancelTimer(timer: NodeJS.Timeout): void {
   clearTimeout(timer.ref());
 }
@@ -20,7 +20,7 @@ export function cancelTimer(timer: NodeJS.Timeout): void {
 /** The time, for a part that a test can run on a clock of its own. */
 export interface Clock {
   now(): number;
-  /** Returns the way to cancel. */
+  /** Runs `action` after `ms`. Returns a function that cancels it. */
   after(ms: number, action: () => void): () => void;
 }
 

@@ -13,7 +13,7 @@ export function recogniseAcrossCopies(Class: { readonly prototype: object }, nam
   Object.defineProperties(Class, { name: { value: name }, [Symbol.hasInstance]: { value: hasInstance } });
 }
 
-/** The first copy's `value`, for all of them. Unlike a brand, that costs a check on each message nothing. */
+/** Returns the `value` of whichever copy of the package came first, so that all copies share one object. */
 export function sharedByCopies<T>(name: string, value: T): T {
   const key = Symbol.for(`flintwire.${name}`);
   if (!(key in globalThis)) Object.defineProperty(globalThis, key, { value });

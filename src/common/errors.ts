@@ -67,7 +67,7 @@ export class RpcError extends Error {
 RpcError.prototype.name = "RpcError";
 recogniseAcrossCopies(RpcError, "RpcError");
 
-/** The same failure, as it applies to a call that got further or less far. */
+/** The same error with another `delivery`, for a call that got further or less far. */
 export function withDelivery(error: RpcError, delivery: Delivery): RpcError {
   if (error.delivery === delivery) return error;
   return new RpcError(error.code, error.message, { delivery, cause: error.cause });
@@ -111,7 +111,7 @@ function define(target: object, key: string, value: unknown, enumerable: boolean
   Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 }
 
-/** Also true of another realm's error. Under Jest, that is every error that Node itself makes. */
+/** Whether a value is an Error, even from another realm. Under Jest, Node's own errors are from another realm. */
 export function isError(value: unknown): value is Error {
   return value instanceof Error || types.isNativeError(value);
 }
@@ -124,7 +124,7 @@ export function messageOf(thrown: unknown): string {
   }
 }
 
-/** For the details of a report, which is still worth making without them. */
+/** Returns what `get` gives, or undefined if it throws. */
 export function ifPossible<T>(get: () => T): T | undefined {
   try {
     return get();

@@ -12,7 +12,7 @@ export interface DeadLetter {
   readonly direction: "outgoing" | "incoming";
   readonly peer: Peer;
   readonly endpoint: string;
-  /** Undefined if it could not be recovered. */
+  /** The message that was sent, or undefined if it could not be recovered. */
   readonly message: unknown;
   readonly error: RpcError;
 }
@@ -64,7 +64,7 @@ export type DeadLetters = Pick<Events, "deadLetter">;
 
 const MAX_STACK_LINES = 50;
 
-// Held here because Node keeps channels only weakly.
+// The diagnostics channels are held here, because Node keeps them only weakly.
 const channels = new Map<keyof DiagnosticEvents, Channel>();
 
 interface Listeners {
@@ -112,7 +112,7 @@ export class Events {
     const fields = { direction, peer: peer.id, endpoint: printable(endpoint), code: error.code };
     this.#log("warn", fields, `A message to ${quote(endpoint)} was not delivered: ${error.message}`);
     if (!this.#listeners.onDeadLetter || this.#letters.push(letter) > 1) return;
-    // Later, so that it may send again without landing in the middle of the queue that it came from.
+    // `onDeadLetter` is called later, so that it can send again without re-entering the queue that lost the message.
     this.lettersDelivered = this.#nextDelivery.then(() => this.#deliverLetters());
   }
 
@@ -148,7 +148,7 @@ export class Events {
     this.#publish("flintwire:retry", event);
   }
 
-  /** For a fault that puts data at risk, so Node prints it if there is no logger, unless it is a repeat. */
+  /** Logs a fault that puts data at risk. With no logger, Node prints it as a warning, unless `isRepeat`. */
   error(text: string, isRepeat = false): void {
     this.#publish("flintwire:warning", { text });
     this.#log("error", {}, text);
@@ -166,7 +166,7 @@ export class Events {
   }
 
   #deliverLetters(): void {
-    // One batch a turn, or a listener that resends would keep out the I/O that could make room for it.
+    // Deliver one batch in each turn, or a listener that resends would starve the I/O that makes room for it.
     this.#nextDelivery = nextTurn();
     const { onDeadLetter } = this.#listeners;
     for (const letter of this.#letters.splice(0)) {
@@ -205,7 +205,7 @@ function subscribersOf(target: Channel): readonly ChannelListener[] {
   return Reflect.get(target, "_subscribers") ?? [(message: unknown) => target.publish(message)];
 }
 
-/** Line by line, so that each can be escaped. A crash has the uncaught error's, which says where it was. */
+/** An error's stack as lines, so that each can be escaped. For a thread's crash, it is the uncaught error's stack. */
 function stackOf(error: unknown): string[] | undefined {
   // Anything can be thrown, with any `stack`.
   return ifPossible(() => {

@@ -9,7 +9,7 @@ export class KeepAlive {
 
   hold(): void {
     if (this.#holds === 0) this.#handle.ref();
-    // Counted last, so that a stack overflow in `ref` leaves no hold behind.
+    // The hold is counted last, so that a stack overflow in `ref` leaves none behind.
     this.#holds++;
   }
 
@@ -17,7 +17,7 @@ export class KeepAlive {
     if (--this.#holds === 0) this.#handle.unref();
   }
 
-  /** One hold that follows a condition. */
+  /** Returns a switch that holds the process open while it is set to true. */
   toggle(): (held: boolean) => void {
     let holding = false;
     return (held) => {

@@ -5,11 +5,11 @@ import { RpcError } from "./errors.js";
 // reveal such keys. Should V8 change them, this check would pass those keys, but refuse no ordinary ones.
 
 export const LONGEST_HASHED_STRING = 16_383;
-/** Each is compared with all of those before it, perhaps to its last character. */
+/** Long keys of one length are limited, since V8 compares each with all the earlier ones. */
 const MAX_LONG_KEYS_OF_ONE_LENGTH = 128;
-/** Ordinary keys average about 1. */
+/** The most hash collisions allowed for each key, on average. Ordinary keys have about 1. */
 const MAX_COLLISIONS_PER_KEY = 512;
-/** Fewer keys than this cannot reach that average. */
+/** Smaller tables are not checked, since they cannot exceed `MAX_COLLISIONS_PER_KEY`. */
 const FIRST_CHECKED_SIZE = 2 * MAX_COLLISIONS_PER_KEY;
 
 const float = new Float64Array(1);
@@ -19,7 +19,7 @@ export type Table = Set<unknown> | Map<unknown, unknown>;
 
 /** Refuses the keys that would make one message's hash tables take quadratic time to fill. */
 export class KeyGuard {
-  /** For the whole message, because the field names of all objects share one table. */
+  /** Long keys are counted over the whole message, because V8 keeps all objects' field names in one table. */
   readonly #longKeysByLength = new Map<number, number>();
 
   admitText({ length }: string): void {

@@ -5,9 +5,9 @@ const MiB = 1024 * KiB;
 
 /** The options that are numbers. A time or a count may be Infinity unless it says otherwise. */
 export interface Limits {
-  /** Default: 120,000. `spark.rpc.askTimeout` */
+  /** How long an ask waits for its reply. Default: 120,000. `spark.rpc.askTimeout` */
   readonly askTimeoutMs: number;
-  /** Default: `askTimeoutMs`. `spark.rpc.lookupTimeout` */
+  /** How long the lookup of an endpoint may take. Default: `askTimeoutMs`. `spark.rpc.lookupTimeout` */
   readonly lookupTimeoutMs: number;
   /** For the dial and every handshake together. Default: 10,000. `spark.rpc.io.connectionCreationTimeout` */
   readonly connectTimeoutMs: number;
@@ -35,7 +35,7 @@ export interface Limits {
   readonly maxShapes: number;
   /** Messages waiting for one endpoint. Default: 250,000. */
   readonly maxInboxMessages: number;
-  /** Default: 64 MiB. */
+  /** The bytes of the messages waiting for one endpoint. Default: 64 MiB. */
   readonly maxInboxBytes: number;
   /** Connections, open or closed, that have messages waiting in one crowded inbox. Default: 20,000. */
   readonly maxInboxSenders: number;
@@ -43,7 +43,7 @@ export interface Limits {
   readonly maxRunningHandlers: number;
   /** Messages waiting to be sent to one remote endpoint. Default: 1,000,000. */
   readonly maxOutboxMessages: number;
-  /** Default: 256 MiB. */
+  /** The bytes of the messages waiting to be sent to one remote endpoint. Default: 256 MiB. */
   readonly maxOutboxBytes: number;
   /** Open streams on one connection, each way. Default: 25,000. */
   readonly maxOpenStreams: number;

@@ -67,7 +67,7 @@ export function checkOption(name: string, value: unknown, check: Rule): void {
   throw new RpcError("INVALID_OPTION", `Invalid ${name}: expected ${expected}, got ${describe(value)}`);
 }
 
-/** Strings are not shown: one in the wrong place may be a secret. */
+/** Describes a bad value for an error message. A string is not shown, since it may be a misplaced secret. */
 function describe(value: unknown): string {
   if (typeof value === "string") return value === "" ? "an empty string" : "a string (not shown)";
   if (typeof value === "function") return "a function";

@@ -103,7 +103,7 @@ type Undetached<R> = R extends Detached<infer Reply> ? Reply : R;
 /** What a handler replies, at once or later. */
 export type ReplyOf<F> = F extends (...args: never[]) => infer R ? Undetached<Awaited<R>> : never;
 
-// These two, like MessageOf, ReplyOf and Audited, are public so that the declarations of generic code can name them.
+// AskHandlers and SendHandlers are public, like MessageOf, so that the declarations of generic code can name them.
 export type AskHandlers<P> = P extends { receiveAndReply: infer H } ? H : Record<never, never>;
 export type SendHandlers<P> = P extends { receive: infer H } ? H : Record<never, never>;
 export type Tagged<H, K> = K extends keyof H ? Flat<{ type: K } & Fields<H[K]>> : never;

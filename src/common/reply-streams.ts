@@ -8,7 +8,7 @@ import type { AnyFunction } from "./ref.js";
 // A local caller gets a reply's streams themselves. These functions make them act as remote ones do.
 
 type Result = Promise<IteratorResult<unknown>>;
-type Step = () => Result;
+type Advance = () => Result;
 type Ended = (wasLeft: boolean) => void;
 
 /** Holds back what a stream has produced. `wait` gives nothing if the way is clear, and rejects if it never will be. */
@@ -32,7 +32,7 @@ function isStream(value: unknown): value is AsyncIterable<unknown> {
   return typeof value === "object" && hasMethod(value, Symbol.asyncIterator);
 }
 
-// By shape, so that the streams of other realms and of the readable-stream package count.
+// A Readable is known by its methods, so that those of other realms and of the readable-stream package count.
 export function isReadable(stream: object): stream is Readable {
   const { pipe, destroy, on } = stream as Partial<Readable>;
   return typeof pipe === "function" && typeof destroy === "function" && typeof on === "function";
@@ -55,7 +55,7 @@ function override(stream: object, name: PropertyKey, value: AnyFunction): void {
   Object.defineProperty(stream, name, { value, configurable: true, writable: true });
 }
 
-/** Runs no getter. */
+/** Reads an object's own field without running a getter. */
 function fieldOf(value: object, key: string): unknown {
   return Object.getOwnPropertyDescriptor(value, key)?.value;
 }
@@ -74,7 +74,7 @@ export function streamsOf(reply: unknown): readonly object[] {
 }
 
 /** Has `around` take each step of a generator, which stays the same object. False for any other stream. */
-export function aroundSteps(stream: object, around: (step: Step, isLeaving: boolean) => Result): boolean {
+export function aroundSteps(stream: object, around: (step: Advance, isLeaving: boolean) => Result): boolean {
   if (Reflect.get(stream, Symbol.toStringTag) !== "AsyncGenerator" || !Object.isExtensible(stream))
     return false;
   for (const name of ["next", "return", "throw"] as const) {
@@ -130,7 +130,7 @@ function watchReadable(stream: Readable, ended: Ended): void {
     ended(!stream.readableEnded);
     return stream;
   });
-  // Only a generator can be watched, and in newer Nodes a Readable's own iterator is none.
+  // Wrap the Readable's iterator in a generator, since only a generator can be watched and newer Nodes give none.
   async function* read(): AsyncGenerator<unknown> {
     yield* iterate.call(stream);
   }
@@ -141,7 +141,7 @@ function watchReadable(stream: Readable, ended: Ended): void {
   });
 }
 
-/** A web stream's own iterator cancels it only when the read in progress has ended. */
+/** Watches for a web stream's reader to leave. Its own iterator would cancel only after the read in progress. */
 function watchWebStream(stream: ReadableStream<unknown>, ended: Ended): void {
   override(stream, Symbol.asyncIterator, () => {
     const reader = stream.getReader();
@@ -203,7 +203,7 @@ export function stopStreamsIn(reply: unknown, reason: RpcError): void {
   }
 }
 
-/** An instance of a class keeps its streams, which are its own business and no part of the reply. */
+/** The values inside an array, a collection or a plain object. A class instance's streams are no part of a reply. */
 function partsOf(value: object): Iterable<unknown> {
   if (Array.isArray(value) || value instanceof Set || value instanceof Map) return value.values();
   const prototype: object | null = Object.getPrototypeOf(value);

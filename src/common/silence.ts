@@ -1,22 +1,22 @@
 /** What counts as silence, and what follows from it. */
 export interface SilenceRule<T> {
   readonly timeoutMs: number;
-  readonly looksPerTimeout: number;
+  readonly checksPerTimeout: number;
   /** A count that changes with each sign of life. Nothing while none is expected. */
   progress(watched: T): number | undefined;
-  /** Called at each look, with how many in a row have seen no progress. */
-  looked(watched: T, silentLooks: number): void;
+  /** Called at each check, with how many in a row have seen no progress. */
+  checked(watched: T, silentChecks: number): void;
 }
 
 interface Reading {
   progress: number | undefined;
-  silentLooks: number;
+  silentChecks: number;
 }
 
 /**
  * Applies one rule to many connections under one timer, so that no message has to read a clock.
  *
- * It counts looks rather than time. A stall of our own event loop is then a single look, however long,
+ * It counts checks rather than time. A stall of our own event loop is then a single check, however long,
  * and the pipes are read before the next.
  */
 export class SilenceWatch<T> {
@@ -29,10 +29,10 @@ export class SilenceWatch<T> {
   }
 
   add(watched: T): void {
-    const { timeoutMs, looksPerTimeout } = this.#rule;
+    const { timeoutMs, checksPerTimeout } = this.#rule;
     if (timeoutMs === Infinity) return;
-    this.#readings.set(watched, { progress: undefined, silentLooks: 0 });
-    this.#timer ??= setInterval(() => this.#look(), Math.ceil(timeoutMs / looksPerTimeout)).unref();
+    this.#readings.set(watched, { progress: undefined, silentChecks: 0 });
+    this.#timer ??= setInterval(() => this.#check(), Math.ceil(timeoutMs / checksPerTimeout)).unref();
   }
 
   delete(watched: T): void {
@@ -42,12 +42,12 @@ export class SilenceWatch<T> {
     this.#timer = undefined;
   }
 
-  #look(): void {
+  #check(): void {
     for (const [watched, last] of this.#readings) {
       const progress = this.#rule.progress(watched);
-      last.silentLooks = progress !== undefined && progress === last.progress ? last.silentLooks + 1 : 0;
+      last.silentChecks = progress !== undefined && progress === last.progress ? last.silentChecks + 1 : 0;
       last.progress = progress;
-      this.#rule.looked(watched, last.silentLooks);
+      this.#rule.checked(watched, last.silentChecks);
     }
   }
 }

@@ -4,11 +4,11 @@ import { checkOption, checkOptions, hasMethod, rules } from "./options.js";
 export interface ValueType<T = unknown, Encoded = unknown> {
   /** What the receiver finds its own type by. */
   readonly name: string;
-  /** Is asked of each class instance in a message, but not of plain objects and arrays. */
+  /** Whether a value is of this type. It is called for class instances, but not for plain objects and arrays. */
   is(value: object): boolean;
-  /** Gives any value that can travel. */
+  /** Turns an instance into any value that can travel. */
   encode(value: T): Encoded;
-  /** What it is given comes from a peer. If it throws, the message fails with UNDECODABLE. */
+  /** Rebuilds an instance from what a peer sent. If this throws, the message fails with UNDECODABLE. */
   decode(encoded: Encoded): T;
 }
 

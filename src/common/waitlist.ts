@@ -6,7 +6,7 @@ export class Waitlist<Key> {
     return this.#waiting?.keys() ?? [];
   }
 
-  /** Returns the way to give up. */
+  /** Queues `resume` under the key. Returns a function that takes it out again. */
   add(key: Key, resume: () => void): () => void {
     this.#waiting ??= new Map();
     const callbacks = this.#waiting.get(key) ?? new Set();

@@ -8,7 +8,7 @@ import type { Metadata, Peer } from "../common/ref.js";
 import { Waitlist } from "../common/waitlist.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Goodbye, type Numbered } from "../flow/goodbye.js";
-import type { Room } from "../flow/receive-credit.js";
+import type { Backpressure } from "../flow/receive-credit.js";
 import type { PeerIdentity } from "../transport/authenticator.js";
 import type { ChannelListener } from "../transport/channel-listener.js";
 import type { TransportClient } from "../transport/client.js";
@@ -18,7 +18,7 @@ import type { Payloads, Snapshot } from "./payloads.js";
 import { type Fragments, LaneKind, Transmitter } from "./transmitter.js";
 
 // A dialect turns messages into frames and back: native/ between flintwire envs, and spark/ with a JVM.
-// A connection knows one peer and one pipe. Dialling, queueing and redialling are up to its owner.
+// A connection knows one peer and one pipe. Dialling, queueing and redialling are up to src/peers.
 
 /** What a connection is made with, in either dialect. */
 export interface ConnectionSetup {
@@ -28,7 +28,7 @@ export interface ConnectionSetup {
   readonly letters: DeadLetters;
   readonly keepAlive: KeepAlive;
   /** Posts one of the peer's messages. Returns the backlog that it waits in, or undefined if it was refused. */
-  deliver(message: InboxMessage): Room<MessageSource> | undefined;
+  deliver(message: InboxMessage): Backpressure<MessageSource> | undefined;
   closed(connection: Connection, reason: RpcError): void;
 }
 
@@ -213,7 +213,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   }
 
   /** Posts one of the peer's messages to its inbox. The content is the rest of `body`. */
-  protected deliver(message: InboxMessage, body: ByteReader): Room<MessageSource> | undefined {
+  protected deliver(message: InboxMessage, body: ByteReader): Backpressure<MessageSource> | undefined {
     message.hold(body);
     this.#inProgress++;
     return this.#setup.deliver(message);

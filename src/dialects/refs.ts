@@ -2,14 +2,14 @@ import type { EndpointRef } from "../calls/endpoint-ref.js";
 import type { RpcAddress } from "../common/address.js";
 
 /** Whose endpoint a ref names, as the two ends of a connection see it. */
-export type RefOwner = "sender" | "receiver" | "third";
+export type RefHome = "sender" | "receiver" | "third";
 
 /** Turns refs into what one connection's peer can use, and back. */
 export interface RefResolver {
   /** Where this env listens. */
   readonly localAddress: RpcAddress | undefined;
   /** Call for each ref that is sent. Throws if the peer could not reach it. */
-  export(ref: EndpointRef): RefOwner;
+  export(ref: EndpointRef): RefHome;
   local(name: string): EndpointRef;
   ofPeer(name: string): EndpointRef;
   at(name: string, address: RpcAddress): EndpointRef;

@@ -24,7 +24,7 @@ function newPage(): Page {
 export class BodyStore {
   #page: Page | undefined;
 
-  /** With `takesNoPage`, the message gets a copy of its own size. */
+  /** Copies a message's bytes into a shared page, or with `takesNoPage` into a buffer of their own size. */
   keep(message: InboxMessage, takesNoPage: boolean): void {
     const { body, start, end, size } = message;
     if (!body || body.isOwned) return;
@@ -42,7 +42,7 @@ export class BodyStore {
     message.end = writer.position;
   }
 
-  /** Call only when every message that was kept has been read or dropped. */
+  /** Frees the current page for reuse. Call this only when every kept message has been read or dropped. */
   recycle(): void {
     if (!this.#page) return;
     this.#page.writer.position = 0;

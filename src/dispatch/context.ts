@@ -3,7 +3,7 @@ import type { PeerIdentity } from "../transport/authenticator.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { type SelfInbox, selfRef } from "./self-ref.js";
 
-// The public types of these two classes are EndpointContext and Context.
+// The public types of HookContext and HandlerContext are EndpointContext and Context.
 
 const NO_METADATA: Metadata = Object.freeze({});
 
@@ -46,7 +46,7 @@ export class HookContext {
     return this.#inbox.stopping;
   }
 
-  // A getter, so that it also works when destructured.
+  // `stop` is a getter, so that it also works when destructured.
   get stop(): () => void {
     return () => this.#inbox.requestStop();
   }
@@ -61,7 +61,7 @@ export class HandlerContext extends HookContext {
     this.#message = message;
   }
 
-  /** Static, so that it is no part of what a handler is given. */
+  /** Frees the handler's slot in its inbox. The method is static, so that handlers do not see it on their context. */
   static detach(context: HandlerContext): void {
     HookContext.inboxOf(context).detach(context.#message);
   }

@@ -61,7 +61,7 @@ export class Dispatcher implements InboxOwner {
   abandonedKeys = 0;
   readonly #byPrefix = new Map<string, Family>();
   readonly #endpoints = new Map<string, EndpointData>();
-  /** These outlive their names, until they have stopped and owe no reply. */
+  /** Every inbox that has not ended. An inbox stays here after losing its name, until it stops and owes no reply. */
   readonly #inboxes = new Set<Inbox>();
   readonly #listeners = new Map<string, NetworkEvents>();
   /** The endpoints whose refs have been sent to a peer. */
@@ -178,13 +178,13 @@ export class Dispatcher implements InboxOwner {
     return undefined;
   }
 
-  /** The endpoint of this name has begun to stop. */
+  /** Called when the endpoint of this name has begun to stop. */
   nameFreed(name: string): void {
     this.#listeners.delete(name);
     if (this.#exported.delete(name)) this.#exportsChanged();
   }
 
-  /** An env that is shutting down tells its endpoints nothing of the connections that it loses. */
+  /** Posts a network event to every endpoint that listens, unless the env is shutting down. */
   postToAll(post: (listener: NetworkEvents) => void): void {
     if (this.#state === "open") for (const listener of this.#listeners.values()) post(listener);
   }
@@ -233,7 +233,7 @@ export class Dispatcher implements InboxOwner {
     return this.#byPrefix.get(familyPrefixOf(name));
   }
 
-  /** Without credit, a send gets twice the room of an ask, because nobody can retry it. */
+  /** The inbox limit for a sender without credit. A send gets twice an ask's, because nobody can retry it. */
   #limitFor({ wantsReply }: InboxMessage): Load {
     return wantsReply ? this.capacity.limit : this.#sendLimit;
   }
@@ -252,7 +252,7 @@ export class Dispatcher implements InboxOwner {
     while (!inboxes.every((inbox) => inbox.isIdle)) {
       for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
     }
-    // Those that owe detached replies stop first, since their onStop may be what ends that work.
+    // Endpoints that owe detached replies stop first, since their onStop may be what ends that work.
     await Promise.all([this.#drainFamilies(), this.#retire(inboxes.filter((inbox) => inbox.unfinished > 0))]);
   }
 
@@ -266,7 +266,7 @@ export class Dispatcher implements InboxOwner {
   }
 }
 
-/** A frame may be somewhat longer than a message, so the transport lets this one through. */
+/** The error for a message over maxMessageBytes. It can get past the transport, whose frame limit is a bit higher. */
 function tooLarge(bytes: number, limit: number): RpcError {
   return new RpcError(
     "LIMIT_EXCEEDED",

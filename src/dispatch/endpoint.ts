@@ -20,19 +20,19 @@ export interface Hook {
 
 /** What an inbox runs: the user's object, that object inside interceptors, or the threads that hold it. */
 export interface Endpoint {
-  /** Read once, after onStart. */
+  /** How many handlers may run at once. The inbox reads this once, after onStart. */
   readonly concurrency: number;
   /**
-   * Read after onStart too: why the start failed, for an endpoint that reports that itself and does not throw.
-   * After an RpcError the endpoint is still given its messages, because it may recover.
+   * Why the start failed, for an endpoint that reports that itself and does not throw. The inbox reads this after
+   * onStart. After an RpcError the endpoint is still given its messages, because it may recover.
    */
   readonly startError?: unknown;
   has(hook: HookName): boolean;
-  /** Both may return a promise, or a DetachedReply. */
+  /** `handle` and `runHook` may return a promise, or a DetachedReply. */
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown;
   runHook(hook: Hook, context: HookContext): unknown;
   /** Called before each turn while messages wait. An endpoint that may no longer answer has them taken away. */
   checkFence?(): void;
-  /** Told when messages wait for a free slot, so that it can get them ready. They stay in the inbox. */
+  /** Called when messages wait for a free slot, so that the endpoint can prepare them. They stay in the inbox. */
   prefetch?(backlog: Backlog): void;
 }

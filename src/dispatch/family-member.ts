@@ -16,7 +16,7 @@ import { DetachedReply, isThenable, Refusal, startFailed } from "./outcomes.js";
 /** How long the streams of a stopping endpoint have to finish. */
 const STREAM_GRACE_MS = 1000;
 
-/** What a member needs of its family. */
+/** What a key's endpoint needs of its family. */
 export interface MemberOwner extends InboxOwner {
   readonly setup: FamilySetup;
   started(member: FamilyMember): void;
@@ -27,20 +27,20 @@ export interface MemberSetup {
   readonly name: string;
   readonly life: KeyLife<Fence>;
   readonly fence: Fence;
-  /** Holds the messages that have waited for this member. */
+  /** Holds the messages that have waited for this endpoint. */
   readonly backlog: Backlog;
-  /** The end of the member whose room this one takes. */
+  /** Resolves when the endpoint that was evicted to make room for this endpoint has ended. */
   readonly after: Promise<void> | undefined;
 }
 
-/** One endpoint of a key, from its making to its end. It fences the user's code, and tells the key's life what that does. */
+/** One endpoint of a key, from its making to its end. It checks the fence around the user's code, and tells KeyLife. */
 export class FamilyMember implements Endpoint, StreamKeeper {
   readonly life: KeyLife<Fence>;
   readonly fence: Fence;
   readonly inbox: Inbox;
   usedAt: number = clockMs();
   hasEnded = false;
-  /** False if the member was abandoned, or lost its fence before it had stopped. */
+  /** False if the endpoint was abandoned, or lost its fence before it had stopped. */
   hasEndedCleanly = false;
   readonly #owner: MemberOwner;
   #after: Promise<void> | undefined;
@@ -82,7 +82,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     if (this.hasEnded) return undefined;
     if (hook.name === "onStart") return this.#start(hook, context);
     if (hook.name === "onStop") {
-      // An onStop may save the state that a failed onStart never loaded.
+      // Skip onStop after a failed start, or it might save state that was never loaded.
       if (!this.#hasStarted) return undefined;
       this.life.entered("onStop");
     }
@@ -138,7 +138,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     this.#cutStreams();
   }
 
-  /** Ends the member now, whatever its code is doing, and counts the messages that it had. */
+  /** Ends the endpoint now, whatever its code is doing, and counts the messages that it had. */
   abandon(reason: RpcError): ReturnType<Inbox["abandon"]> {
     this.#isDiscarded = true;
     this.#finish(false);
@@ -192,14 +192,14 @@ export class FamilyMember implements Endpoint, StreamKeeper {
       this.#owner.started(this);
       return outcome;
     } catch (cause) {
-      // The loss of the fence may be what broke the start, and it tells the callers to go elsewhere.
+      // Check the fence first: its loss may be what broke the start, and its error sends the callers elsewhere.
       this.checkFence();
       if (!this.hasEnded) this.life.startFailed(startFailed(this.name, cause));
       throw cause;
     }
   }
 
-  /** The time is real, so that a handoff ends in a test that fakes its timers. */
+  /** Cuts off open streams after a grace period. The timer is real, so that a handoff ends under fake timers too. */
   #limitStreams(): void {
     if (!this.#streams) return;
     const graceMs = this.#isDiscarded ? 0 : STREAM_GRACE_MS;
@@ -222,7 +222,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
       this.#handlerEnded(kind);
       return outcome;
     }
-    // A subclass is kept, because the inbox knows an ask to `context.self` by its class.
+    // A Promise subclass is not wrapped, because the inbox knows an ask to `context.self` by its class.
     return (outcome instanceof Promise ? outcome : Promise.resolve(outcome)).then(
       (value) => this.#fenced(kind, value),
       (thrown: unknown) => {

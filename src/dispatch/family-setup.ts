@@ -11,7 +11,7 @@ export interface Fence {
 
 /** @internal What the maker of a key's endpoint may do with it. */
 export interface KeyHandle {
-  /** The endpoint's, which is `#family#key`. */
+  /** The endpoint's name, which is `#family#key`. */
   readonly name: string;
   /** Stops the endpoint, which begins no other message, and makes a new one that gets the waiting messages. */
   discard(): void;

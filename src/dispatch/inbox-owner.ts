@@ -20,8 +20,8 @@ export interface InboxOwner {
   readonly events: InboxEvents;
   readonly loop: MessageLoop;
   readonly slowHandlers?: SlowHandlers;
-  /** The endpoint has called `context.stop()`. */
+  /** Called when the endpoint has called `context.stop()`. */
   stopRequested(inbox: Inbox): void;
-  /** The inbox has stopped, and owes no reply. This may be called more than once. */
+  /** Called, perhaps more than once, when the inbox has stopped and owes no reply. */
   retired(inbox: Inbox): void;
 }

@@ -29,7 +29,7 @@ export function intercepted(endpoint: Endpoint, steps: readonly Step[]): Endpoin
   };
 }
 
-/** A class, because an object literal with a getter is slow to make. */
+/** What the incoming interceptors see of a call. It is a class, since a literal with a getter is slow to make. */
 class IncomingCall implements Call {
   readonly kind: Call["kind"];
   readonly endpoint: string;
@@ -107,7 +107,7 @@ function keptIn(scope: CallScope, reply: unknown): unknown {
   return reply;
 }
 
-/** Whatever the error says of its own delivery, this call's handler has not run. */
+/** Turns an interceptor's RpcError into a refusal: whatever its `delivery` says, this call's handler has not run. */
 function asRefusal(thrown: unknown): Refusal | undefined {
   return thrown instanceof RpcError
     ? new Refusal(thrown.code, thrown.message, { cause: thrown.cause })

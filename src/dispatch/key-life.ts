@@ -60,7 +60,7 @@ export class KeyLife<Right> {
     return this.#step === "create" || this.#step === "onStart";
   }
 
-  /** A message has begun to wait, or the answer to `claim` may have changed. */
+  /** Starts an endpoint if it can. Call this when a message begins to wait, or `claim` may give a new answer. */
   review(): void {
     if (this.accepts) return;
     const key = this.#key;

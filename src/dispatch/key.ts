@@ -12,7 +12,7 @@ import { isThenable, startFailed } from "./outcomes.js";
 /** What a key needs of its family. */
 export interface KeyOwner extends MemberOwner {
   newBacklog(): Backlog;
-  /** Makes room for one more endpoint. Returns the end to wait for, if another has to stop, or why there is none. */
+  /** Makes room for one more endpoint. Returns a promise if another must stop first, or an error if none can. */
   makeRoom(name: string): Promise<void> | RpcError | undefined;
   added(member: FamilyMember): void;
   stopping(member: FamilyMember): void;
@@ -139,12 +139,12 @@ export class Key implements KeyActions<Fence> {
     this.#owner.forget(this);
   }
 
-  /** The backlog is taken whole, so that its senders stay held back and nothing is copied. */
+  /** Takes back the endpoint's whole backlog, so that its senders stay held back and nothing is copied. */
   #takeAccepted(): Backlog {
     return this.#member.inbox.replaceBacklog(this.#owner.newBacklog());
   }
 
-  /** The next endpoint starts after the work that made this ask, so the ask would wait for itself. */
+  /** Refuses a stopping endpoint's ask to its own key. The next endpoint starts only after it, so it would deadlock. */
   #refuseSelfAsk(message: InboxMessage): boolean {
     if (!(message instanceof LocalAsk)) return false;
     const text = `Endpoint ${quote(this.name)} is stopping, and takes no more asks through context.self`;
@@ -152,7 +152,7 @@ export class Key implements KeyActions<Fence> {
     return true;
   }
 
-  /** A send to `context.self` has no caller that would take it to the next owner. False if it is not passed on. */
+  /** Forwards a send to `context.self` to the key's next owner, as no caller would retry it. False if it cannot. */
   #passOn(message: InboxMessage): boolean {
     const { passOn } = this.#owner.setup;
     if (!passOn || message.wantsReply || !(message.source instanceof LocalRoute)) return false;

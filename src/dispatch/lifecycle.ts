@@ -15,7 +15,7 @@ export class Lifecycle {
   #stopping: AbortController | undefined;
   #isStopAnnounced = false;
 
-  /** Fires at `announceStop`. It is made on first use, since a signal and its reason cost more than a stop does. */
+  /** The signal that fires at `announceStop`. It is made on first use, since it costs more than a stop does. */
   signalOf(endpoint: string): AbortSignal {
     if (!this.#stopping) {
       this.#stopping = new AbortController();
@@ -33,7 +33,7 @@ export class Lifecycle {
     this.#stopping.abort(new RpcError("ABORTED", `Endpoint ${quote(endpoint)} is stopping`));
   }
 
-  /** An endpoint that has begun to stop never goes back. */
+  /** Moves to a new state, and tells the watchers. An endpoint that has begun to stop never goes back. */
   enter(state: EndpointState, error?: Error): void {
     if (state === this.state || this.state === "stopped") return;
     if (this.state === "draining" && state !== "stopped") return;

@@ -10,7 +10,7 @@ import { stopStreamsIn, whenReaderLeaves } from "../common/reply-streams.js";
 import type { Dispatcher } from "./dispatcher.js";
 import { InboxMessage, type MessageSource } from "./inbox-message.js";
 
-/** A local ask is both the caller's carrier and the inbox's message. */
+/** An ask to one of this env's endpoints. One object is both the inbox's message and the caller's handle on it. */
 export class LocalAsk extends InboxMessage implements AskCarrier {
   readonly ask: Attempt;
 
@@ -51,7 +51,7 @@ export class LocalRoute implements Route, MessageSource {
     return this.#dispatcher.find(name)?.ref ?? new EndpointRef(this.#caller, this, name, this.address);
   }
 
-  /** A peer has been sent a ref to this endpoint, and may call it back. */
+  /** Notes that a peer has been sent a ref to this endpoint, and may call it back. */
   markExported(name: string): void {
     this.#dispatcher.markExported(name);
   }

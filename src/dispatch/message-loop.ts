@@ -13,7 +13,7 @@ const ARRIVAL_MS = 0.004;
 const LONGEST_SLICE_MS = 4;
 
 export interface Runnable {
-  /** Belongs to the loop. */
+  /** Whether this is in the loop's queue. Only the loop sets this field. */
   isScheduled: boolean;
   /** Runs one message or hook. */
   runNext(now: number): void;
@@ -22,7 +22,7 @@ export interface Runnable {
 /** Gives ready inboxes one message each, in turn, and yields to the event loop after every slice. */
 export class MessageLoop {
   readonly #ready = new Queue<Runnable>();
-  /** Without it each handler would see the AsyncLocalStorage of whichever caller woke the loop. */
+  /** The loop's own async context. Without it, a handler would see the AsyncLocalStorage of whoever woke the loop. */
   readonly #scope = new AsyncResource("flintwire.MessageLoop");
   #sliceEnd = 0;
   #latestSliceEnd = 0;
@@ -38,7 +38,7 @@ export class MessageLoop {
     return this.#ready.length === 0 && !this.#isRunning && this.#hasTime(now);
   }
 
-  /** Never runs it within the caller's stack. */
+  /** Queues an inbox for a turn, which never runs within the caller's stack. */
   schedule(inbox: Runnable): void {
     if (!inbox.isScheduled) this.#ready.push(inbox);
     inbox.isScheduled = true;
@@ -72,8 +72,8 @@ export class MessageLoop {
   }
 
   /**
-   * Wall time, so that what async handlers do between their awaits counts too. A slice may span turns,
-   * which spares a light load an immediate in each.
+   * Whether the slice has time left. It counts wall time, so that async handlers' work between awaits counts too.
+   * A slice may span turns of the event loop, which spares a light load an immediate in each.
    */
   #hasTime(now: number): boolean {
     if (now < this.#sliceEnd) return true;

@@ -10,7 +10,7 @@ const MAX_QUEUED_EVENTS = 100_000;
 export class NetworkEvents {
   readonly #inbox: Inbox;
   readonly #endpoint: Endpoint;
-  /** Peers that connected while the inbox was swamped with events. It hears nothing of that visit. */
+  /** Peers that connected while the inbox had too many events. The endpoint is not told when they leave, either. */
   readonly #unannounced = new Set<Peer>();
   #queued = 0;
 

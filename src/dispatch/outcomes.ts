@@ -11,7 +11,7 @@ class OwnDetachedReply {
 
   constructor(promise: PromiseLike<unknown>) {
     this.promise = Promise.resolve(promise);
-    // The inbox may take it over some turns later, and reports a rejection then.
+    // The inbox attaches its own handler some turns later, so a rejection must not count as unhandled meanwhile.
     this.promise.catch(() => {});
   }
 }
@@ -33,7 +33,7 @@ export const ANSWERS_ITSELF: unique symbol = Symbol("flintwire.answersItself");
 
 /** Thrown in a handler's place by the library, so that the caller gets it as an RpcError of its own call. */
 export class Refusal extends RpcError {
-  /** Without the mark, which would otherwise pass through a caller that rethrows it. */
+  /** A plain RpcError copy, so that a caller which rethrows it is not taken to have refused its own message. */
   unmarked(): RpcError {
     return new RpcError(this.code, this.message, { delivery: this.delivery, cause: this.cause });
   }
@@ -57,7 +57,7 @@ export function answerThrown(message: InboxMessage, thrown: unknown, endpoint: s
   try {
     if (thrown instanceof Refusal) refusal = thrown.unmarked();
     else message.source.handlerThrew?.(message);
-    // The caller's own timer may be a little late, and it should not matter which of the two comes first.
+    // Past the deadline, answer with a timeout, so that the caller sees the same even if its own timer is late.
     if (!refusal && message.remainingMs === 0) message.refuse(ranOutOfTime(endpoint));
     if (!refusal && message.wantsReply && !message.finished)
       message.source.replyThrown(message, asHandlerError(thrown));

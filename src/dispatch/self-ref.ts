@@ -38,7 +38,7 @@ class SelfAsk<T> extends Promise<T> {
   }
 }
 
-/** Call with what a handler or hook has returned, and its context. */
+/** Fails an ask to `context.self` with DEADLOCK if a handler or hook returns its promise and so blocks it. */
 export const failIfDeadlocked: (outcome: unknown, run: object) => void = SelfAsk.check;
 
 export interface SelfInbox {
@@ -110,7 +110,7 @@ class SelfCaller implements Caller {
   }
 }
 
-/** Options that are not valid are passed on as they are, to be refused by name. */
+/** Adds a signal to an ask's options. Invalid options are passed on as they are, so that the ask refuses them. */
 function withSignal(
   options: AskOptions | undefined,
   signal: AbortSignal,

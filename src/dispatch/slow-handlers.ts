@@ -5,7 +5,7 @@ import type { InboxMessage } from "./inbox-message.js";
 const LONGEST_PAUSE_MS = 500;
 
 export interface WatchedInbox {
-  /** Belongs to {@link SlowHandlers}. */
+  /** Whether the inbox is being watched. Only {@link SlowHandlers} sets this field. */
   isWatched: boolean;
   readonly unfinishedMessages: readonly InboxMessage[];
 }
@@ -22,7 +22,7 @@ export class SlowHandlers {
     this.#report = report;
   }
 
-  /** Call when a handler of the inbox has returned a promise. */
+  /** Starts to watch an inbox. Call this when one of its handlers has returned a promise. */
   watch(inbox: WatchedInbox): void {
     if (inbox.isWatched || this.#slowMs === Infinity) return;
     inbox.isWatched = true;

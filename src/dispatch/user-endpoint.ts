@@ -28,7 +28,7 @@ const handlersRule = rules.rule(
       Object.values(value as object).every((handler) => typeof handler === "function")),
 );
 
-/** Only own keys are handlers, so these would never be called. */
+/** Whether a handler table inherits methods from a class. Only own keys are handlers, so those would never run. */
 function hasClassMethods(table: object): boolean {
   const prototype: object | null = Object.getPrototypeOf(table);
   if (!prototype || !Object.getPrototypeOf(prototype) || !Object.hasOwn(prototype, "constructor"))
@@ -83,7 +83,7 @@ function checkDefinition(name: string, endpoint: unknown): asserts endpoint is D
   for (const [key, rule] of Object.entries(known)) {
     if (parts[key] !== undefined) checkOption(`${key} of endpoint ${quote(name)}`, parts[key], rule);
   }
-  // Other fields may be the endpoint's own state, but one that looks like a hook is a slip.
+  // Unknown fields may be the endpoint's own state, but a field named like a hook is probably a typo.
   const slip = Object.keys(parts).find((key) => LIKE_A_HOOK.test(key) && !(key in known));
   if (slip !== undefined) {
     const text = `Endpoint ${quote(name)} has an unknown ${quote(slip)}. It takes: ${Object.keys(known).join(", ")}`;

@@ -8,14 +8,14 @@ import { ANSWERS_ITSELF, Refusal } from "./outcomes.js";
 
 export { VERIFIER_NAME };
 
-/** Beyond this many, a question is answered at once, and its asker comes back later. */
+/** The most watch questions that may wait. Further questions are answered at once, and asked again later. */
 const MAX_WAITING_QUESTIONS = 250_000;
 const LIVING_STATES = ENDPOINT_STATES.filter((state) => state !== "stopped");
 
 /** Asks for an endpoint's state, as soon as that is none of those in `past`. */
 export interface WatchQuestion {
   readonly name: string;
-  /** From an earlier answer. Without it, the question is about whichever endpoint has the name. */
+  /** The endpoint's id from an earlier answer. Without it, the question is about whichever endpoint has the name. */
   readonly id?: string | undefined;
   readonly past: readonly EndpointState[];
 }
@@ -26,7 +26,7 @@ export interface WatchAnswer {
   readonly error?: Error | undefined;
 }
 
-/** The question is `{ name }` in the native dialect, and a CheckExistence in Spark's. */
+/** The endpoint name in a lookup, which is `{ name }` in the native dialect and a CheckExistence in Spark's. */
 export function nameAskedOf(question: unknown): string | undefined {
   const name = (question as { name?: unknown } | null | undefined)?.name;
   return typeof name === "string" ? name : undefined;
@@ -72,11 +72,11 @@ export class RpcEndpointVerifier implements Endpoint {
     return ANSWERS_ITSELF;
   }
 
-  /** The question waits outside the inbox, so that it is no running handler, and no shutdown waits for it. */
+  /** Answers a watch when the state changes. It waits outside the inbox, so that no shutdown waits for it. */
   #answerWhenPast(states: readonly EndpointState[], lifecycle: Lifecycle, message: InboxMessage): void {
     const id = this.#idOf(lifecycle);
     this.#waiting++;
-    // Only the name and the states were needed, however much else the asker sent.
+    // Drop the question's content, so that a large message is not kept in memory while it waits.
     message.content = message.metadata = undefined;
     const stopWaiting = lifecycle.whenPast(states, () => {
       this.#waiting--;

@@ -5,7 +5,7 @@ import { type Load, loadOf } from "./load.js";
 // for the connections' shares, and half a limit that it lends to senders who need more than their share.
 
 export const LARGEST_WINDOW: Load = { messages: 16_384, bytes: 4 * 1024 * 1024 };
-/** Nothing else paces a loop of sends, and every other sender waits behind what it has put in an inbox. */
+/** The most unconfirmed sends to one endpoint. It paces a loop of sends, which other senders wait behind. */
 export const MAX_SENDS_IN_WINDOW = 2048;
 /** Whatever waits in an inbox delays everyone else's calls, so senders are slowed early. */
 const LARGEST_CROWD: Load = { messages: 4096, bytes: 8 * 1024 * 1024 };
@@ -15,9 +15,9 @@ const CONNECTIONS_WITH_A_SHARE = 12_000;
 export interface Capacity {
   /** `maxInboxMessages` and `maxInboxBytes`. */
   readonly limit: Load;
-  /** From here a sender gets no credit until its own messages have had their turn. */
+  /** With this much waiting in an inbox, a sender gets no credit until its own messages have had their turn. */
   readonly crowded: Load;
-  /** The same for all the keys of a family together. */
+  /** Like `crowded`, but for all the keys of a family together. */
   readonly familyCrowded: Load;
   /** What a thread, which cannot borrow, may have on its way to one endpoint. No share is larger. */
   readonly window: Load;

@@ -19,19 +19,19 @@ export class Goodbye {
   #written = 0;
   #lastAccepted = Infinity;
 
-  /** Call as the last byte of one of our messages is written. */
+  /** Numbers one of our messages. Call this as its last byte is written. */
   number(message: Numbered): void {
     message.serial = ++this.#written;
   }
 
-  /** Call as a message arrives. False if it must be refused. */
+  /** Counts one of the peer's messages as it arrives. Returns false if it must be refused. */
   accept(): boolean {
     if (this.state === "said") return false;
     this.accepted++;
     return true;
   }
 
-  /** These three return whether the state has changed. */
+  /** `offer` and the two methods after it return whether the state has changed. */
   offer(): boolean {
     return this.#move("open", "offered");
   }
@@ -51,7 +51,7 @@ export class Goodbye {
     return true;
   }
 
-  /** For a message that is unanswered when the connection closes. */
+  /** Says whether the peer may have handled a message that is unanswered when the connection closes. */
   deliveryOf({ serial }: Numbered): Delivery {
     return serial === 0 || serial > this.#lastAccepted ? "not-handled" : "unknown";
   }

@@ -9,22 +9,22 @@ const PATIENCE_MS = 500;
 
 /** What a sender asks for beyond its share. */
 export interface LoanRequest {
-  /** What its next message cannot go without. */
+  /** The credit that the sender's next message cannot go without. */
   readonly need: Load;
-  /** What it could use. */
+  /** The credit that the sender could make use of. */
   readonly wish: Load;
 }
 
 /** One connection's dealings with one inbox. */
 export interface Borrower {
-  /** Whether its messages wait in a crowded inbox. */
+  /** Whether the connection's messages wait in a crowded inbox. */
   isWithheld(): boolean;
   lend(loan: Load): void;
   /** Asks for the loan back, because another sender waits. */
   recall(): void;
 }
 
-/** Lends up to a total, in the order of asking. What is larger than the total is lent to one at a time. */
+/** Lends credit up to a total, in the order of asking. A request above the total is granted to one sender at a time. */
 class Pool {
   readonly #free: { messages: number; bytes: number };
   readonly #loans = new Map<Borrower, Load>();
@@ -97,7 +97,7 @@ class Pool {
     this.#serve();
   }
 
-  /** A wish gets at most half of what is free, and nothing while others wait. */
+  /** Grants a loan. Beyond its need, a sender gets at most half of what is free, and nothing while others wait. */
   #lend(borrower: Borrower, { need, wish }: LoanRequest): void {
     const spare = this.#waiting.size > 0 ? NO_LOAD : loadOf((unit) => Math.floor(this.#free[unit] / 2));
     const loan = loadOf((unit) => Math.max(need[unit], Math.min(wish[unit], spare[unit])));

@@ -13,7 +13,7 @@ const ROUND_TRIP_LIFETIME_MS = 10_000;
 
 interface Mark {
   readonly sentAt: number;
-  /** How much had been written before it. */
+  /** How many bytes had been written before the mark. */
   readonly position: number;
   /** How much the peer was known to have read then, and since when. */
   readonly read: number;
@@ -29,7 +29,7 @@ interface Mark {
 export class LinkWindow {
   /** What may still be written. One write may take it below zero. */
   room = SMALLEST_BYTES;
-  /** Zero until the first receipt. */
+  /** The link's round trip time. It is 0 until the first receipt. */
   roundTripMs = 0;
   readonly #clock: Pick<Clock, "now">;
   readonly #writeMark: () => void;
@@ -64,7 +64,7 @@ export class LinkWindow {
     if (this.#marks.length === 0) this.#mark();
   }
 
-  /** False if no mark awaited one. */
+  /** Takes the peer's receipt for the oldest mark. Returns false if no mark awaited a receipt. */
   receipt(): boolean {
     const mark = this.#marks.shift();
     if (!mark) return false;
@@ -76,7 +76,7 @@ export class LinkWindow {
     const size = 2 * this.#bytesPerMs * (this.roundTripMs + SLACK_MS);
     this.#size = Math.round(Math.min(Math.max(size, SMALLEST_BYTES), LARGEST_BYTES));
     this.room = Math.round(this.#size - (this.#marked + this.#unmarked - this.#read));
-    // A window that has shrunk may be full of bytes that no receipt would ever free.
+    // Write a new mark if one is due. A window that has shrunk may be full of bytes that no receipt would free.
     this.wrote(0);
     return true;
   }
@@ -91,7 +91,7 @@ export class LinkWindow {
 
   #learnRoundTrip({ sentAt, position, read }: Mark, now: number): void {
     const tookMs = now - sentAt;
-    // A mark that stood behind much of our own data says more about that than about the link.
+    // A mark that queued behind much of our own data measures that queue, so it may not raise the round trip time.
     const mayRaise = now - this.#roundTripAt > ROUND_TRIP_LIFETIME_MS && position - read <= SMALLEST_BYTES;
     if (this.roundTripMs > 0 && tookMs > this.roundTripMs && !mayRaise) return;
     this.roundTripMs = tookMs;

@@ -22,7 +22,7 @@ export class Reassembly {
     this.#maxBytes = maxBytes;
   }
 
-  /** Changes with each fragment. Nothing while no record is unfinished. */
+  /** A counter that changes with each fragment. It is undefined while no record is unfinished. */
   get progress(): number | undefined {
     return this.#unfinished.size > 0 ? this.#fragments : undefined;
   }
@@ -59,7 +59,7 @@ export class Reassembly {
   #append(id: number, record: Unfinished, fragment: Uint8Array): Buffer | undefined {
     const filled = record.filled + fragment.length;
     if (filled > record.bytes.length) {
-      // Counted down from the whole, so that the last and largest copy is a small part of it.
+      // Buffer sizes are found by dividing the record's size, so that the last and largest copy is a small part of it.
       let capacity = record.size;
       while (capacity / GROWTH >= filled) capacity = Math.ceil(capacity / GROWTH);
       const bytes = Buffer.allocUnsafeSlow(capacity);

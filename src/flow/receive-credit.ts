@@ -5,14 +5,14 @@ import { familyDueAt } from "./family-window.js";
 import { type Borrower, type InboxBudgets, type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
 
-/** Credit also confirms a send, so a small amount is not kept for long. */
+/** How soon the credit for sends is paid. It is soon, because the payment also tells the sender that they arrived. */
 const CONFIRM_SENDS_MS = 20;
 const CONFIRM_ASKS_MS = 1000;
-/** A peer can name any number of endpoints, so all accounts that can be are closed after this many. */
+/** A peer can name any number of endpoints, so with this many accounts open, all that can be are paid and closed. */
 const MAX_UNSETTLED_ACCOUNTS = 16_384;
 
-/** Where a message has gone, as far as credit cares. */
-export interface Room<Sender> {
+/** The inbox that took a message, as far as credit needs to know it. */
+export interface Backpressure<Sender> {
   /** Whether the sender should wait. */
   holdsBack(sender: Sender): boolean;
   whenRoom(sender: Sender, resume: () => void): unknown;
@@ -30,13 +30,13 @@ export interface CreditWire {
 }
 
 /** What a sender may have unconfirmed at one endpoint, and from how much it is paid at once. */
-interface Terms {
+interface Thresholds {
   readonly window: Load;
   readonly dueAfterAsk: Load;
   readonly dueAfterSend: Load;
 }
 
-function termsOf(share: Load, loan: Load): Terms {
+function thresholdsOf(share: Load, loan: Load): Thresholds {
   const window = loadOf((unit) => share[unit] + loan[unit]);
   const dueAfterAsk = loadOf((unit) => window[unit] / 4);
   const sends = Math.min(share.messages, MAX_SENDS_IN_WINDOW) + loan.messages;
@@ -49,7 +49,7 @@ interface Account {
   readonly isKey: boolean;
   messages: number;
   bytes: number;
-  terms: Terms;
+  thresholds: Thresholds;
   /** The inbox is crowded, so the sender must wait. */
   isWithheld: boolean;
   /** A message has come since the last settlement. */
@@ -69,13 +69,13 @@ export class ReceiveCredit {
   readonly #wire: CreditWire;
   readonly #clock: Clock;
   readonly #budgets: InboxBudgets | undefined;
-  readonly #terms: Terms;
+  readonly #thresholds: Thresholds;
   readonly #accounts = new Map<string, Account>();
   /** What is owed for the keys of all families, and the accounts among them that may be payable. */
   readonly #owedForKeys = { messages: 0, bytes: 0 };
   readonly #owedKeys = new Set<Account>();
   readonly #keysDueAt: Load;
-  /** Those kept open at the last settlement, and those opened since. */
+  /** How many accounts were kept open at the last settlement, or opened since. */
   #unsettledAccounts = 0;
   #loans = 0;
   #cancelTimer: (() => void) | undefined;
@@ -87,11 +87,11 @@ export class ReceiveCredit {
     this.#wire = wire;
     this.#clock = clock;
     this.#budgets = budgets;
-    this.#terms = termsOf(window, NO_LOAD);
+    this.#thresholds = thresholdsOf(window, NO_LOAD);
     this.#keysDueAt = familyDueAt(window);
   }
 
-  /** Call as a message arrives. */
+  /** Adds an arriving message to its endpoint's account. */
   charge(endpoint: string, bytes: number): Account {
     const account = this.#accounts.get(endpoint) ?? this.#openAccount(endpoint);
     account.messages++;
@@ -107,28 +107,31 @@ export class ReceiveCredit {
 
   /** Whether the peer lacked the credit for the message just charged. */
   isOverdrawn(account: Account): boolean {
-    return exceeds(account, account.terms.window);
+    return exceeds(account, account.thresholds.window);
   }
 
-  /** Call once the message is in its inbox, or has been handled or refused. */
+  /** Pays for a message, now or later. Call this once the message is in its inbox, or is handled or refused. */
   admitted<Sender>(
     account: Account,
-    room: Room<Sender> | undefined,
+    room: Backpressure<Sender> | undefined,
     sender: Sender,
     wantsReply: boolean,
   ): void {
     if (!account.isWithheld && room?.holdsBack(sender)) this.#withhold(account, room, sender);
     if (account.isKey) this.#payKeysIfDue();
     if (account.isWithheld) return;
-    const isDue = reaches(account, wantsReply ? account.terms.dueAfterAsk : account.terms.dueAfterSend);
+    const isDue = reaches(
+      account,
+      wantsReply ? account.thresholds.dueAfterAsk : account.thresholds.dueAfterSend,
+    );
     if (isDue) this.#pay([account]);
     // Even an account that is paid must be closed in time, or the accounts would pile up.
     this.#settleWithin(wantsReply || isDue ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 
   /**
-   * The peer asks for a loan in place of the one that it has, and writes nothing more to the endpoint
-   * until it has the answer. False if it may not.
+   * Takes the peer's request for a new loan in place of its old loan. The peer writes nothing more to the endpoint
+   * until it has the answer. Returns false if the request is not allowed.
    */
   borrow(endpoint: string, request: LoanRequest): boolean {
     const account = this.#accounts.get(endpoint) ?? this.#openAccount(endpoint);
@@ -139,7 +142,7 @@ export class ReceiveCredit {
     return true;
   }
 
-  /** Before a goodbye, so that the peer knows exactly what arrived. */
+  /** Pays all the credit that is owed, so that the peer knows exactly which messages arrived. */
   payAll(): void {
     this.#pay([...this.#accounts.values()]);
   }
@@ -158,7 +161,7 @@ export class ReceiveCredit {
       isKey: familyPrefixOf(endpoint) !== "",
       messages: 0,
       bytes: 0,
-      terms: this.#terms,
+      thresholds: this.#thresholds,
       isWithheld: false,
       isActive: false,
       loan: undefined,
@@ -167,7 +170,7 @@ export class ReceiveCredit {
     return account;
   }
 
-  /** The sender's window for a family may be full although no one key's account is due. */
+  /** Pays for all keys once enough is owed in total, since a family's window can fill before any one key's does. */
   #payKeysIfDue(): void {
     if (!reaches(this.#owedForKeys, this.#keysDueAt)) return;
     const payable = [...this.#owedKeys].filter(({ isWithheld }) => !isWithheld);
@@ -175,7 +178,7 @@ export class ReceiveCredit {
     this.#pay(payable);
   }
 
-  #withhold<Sender>(account: Account, room: Room<Sender>, sender: Sender): void {
+  #withhold<Sender>(account: Account, room: Backpressure<Sender>, sender: Sender): void {
     account.isWithheld = true;
     room.whenRoom(sender, () => {
       account.isWithheld = false;
@@ -192,7 +195,7 @@ export class ReceiveCredit {
     const { request } = loan;
     loan.request = undefined;
     loan.giveBack?.();
-    account.terms = this.#terms;
+    account.thresholds = this.#thresholds;
     const borrower: Borrower = {
       isWithheld: () => account.isWithheld,
       lend: (amount) => this.#lend(account, loan, amount),
@@ -203,7 +206,7 @@ export class ReceiveCredit {
 
   #lend(account: Account, loan: Loan, amount: Load): void {
     loan.state = "lent";
-    account.terms = termsOf(this.#terms.window, amount);
+    account.thresholds = thresholdsOf(this.#thresholds.window, amount);
     account.isActive = true;
     if (!exceeds(amount, NO_LOAD)) {
       account.loan = undefined;
@@ -227,8 +230,8 @@ export class ReceiveCredit {
   }
 
   /**
-   * Pays all that is not withheld, and closes those accounts, except the ones to `keep` until next time.
-   * To open thousands of busy ones again each second would keep the collector busy too.
+   * Pays every account that is not withheld, and closes it unless `keep` picks it. Keeping busy accounts spares
+   * the garbage collector thousands of new objects each second.
    */
   #settle(keep: (account: Account) => boolean): void {
     this.#cancelTimer?.();

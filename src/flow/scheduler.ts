@@ -25,7 +25,7 @@ export interface Wire<R extends Sized> {
   wantRoom(): void;
   write(record: R): void;
   writeFragment(record: R, id: number, start: number, end: number): void;
-  /** Whether any lane waits has changed. */
+  /** Called when the first lane starts to wait, and when the last stops. */
   setBusy(isBusy: boolean): void;
 }
 
@@ -42,7 +42,7 @@ class Lane<R extends Sized> {
   bytes = 0;
   /** Called when the lane has its turn and is empty. */
   resume: (() => void) | undefined = undefined;
-  /** These two are about the first record, once it has begun to go in fragments. */
+  /** The id and the progress of the lane's first record, once that has begun to go in fragments. */
   fragmentId = 0;
   offset = 0;
 
@@ -79,7 +79,7 @@ export class Scheduler<R extends Sized> {
     this.#maxUnfinishedBytes = fragmenting?.maxBytes ?? 0;
   }
 
-  /** Whether any lane may write at once. It spares the usual message the making of its lane's key. */
+  /** Whether every lane may write at once. Checking this first spares most messages from building a lane's key. */
   get isClear(): boolean {
     return this.#lanes.size === 0 && this.#hasRoom;
   }
@@ -95,13 +95,13 @@ export class Scheduler<R extends Sized> {
     return this.#turns.length === 0 && size <= Math.min(this.#window.room, LARGEST_WHOLE_BYTES);
   }
 
-  /** Call for each record that was written at once. */
+  /** Counts a record that was written at once, without a `push`. */
   wrote(size: number): void {
     if (this.#isRunning) this.#turnBytes -= size;
     this.#window?.wrote(size);
   }
 
-  /** Nothing if the lane has no place in line. */
+  /** The bytes that wait in a lane, or undefined if the lane is not waiting for a turn. */
   waitingIn(key: LaneKey): number | undefined {
     return this.#lanes.get(key)?.bytes;
   }
@@ -112,16 +112,16 @@ export class Scheduler<R extends Sized> {
     const lane = this.#laneFor(key);
     lane.records.push(record);
     this.#count(lane, record.size + RECORD_OVERHEAD);
-    // If other lanes wait, a run is due anyway, and it must not call their owners from inside this write.
+    // If other lanes wait, a run is due anyway, and it must not call their callbacks from inside this write.
     if (isFirst) this.run();
   }
 
-  /** Calls `resume` when the lane is empty and has its turn. It takes the place of any earlier one. */
+  /** Calls `resume` when the lane is empty and has its turn. It replaces the lane's earlier callback. */
   awaitTurn(key: LaneKey, resume: () => void): void {
     this.#laneFor(key).resume = resume;
   }
 
-  /** Call when the wire or the window may have room again. */
+  /** Writes the waiting records in turn. Call this when the pipe or the window may have room again. */
   run(): void {
     if (this.#isRunning) return;
     this.#isRunning = true;
@@ -192,7 +192,7 @@ export class Scheduler<R extends Sized> {
     lane.resume?.();
   }
 
-  /** In the order that they came, so that a run of smaller records cannot keep a large one out. */
+  /** Starts the large records in the order that they came, so that smaller records cannot starve a larger one. */
   #beginFragments(): void {
     for (let lane = this.#notBegun.peek(); lane; lane = this.#notBegun.peek()) {
       const { size } = lane.records.peek() as R;

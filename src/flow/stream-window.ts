@@ -3,7 +3,7 @@ import type { LinkWindow } from "./link-window.js";
 
 /** Credit goes back in parts of the window, so that the producer need not stop while it travels. */
 const GRANTS_PER_WINDOW = 4;
-/** A window that is read within this many round trips is what holds its stream back. */
+/** A window grows if it is read within this many round trips, since it is then what limits the stream. */
 const GROW_WITHIN = 2;
 const SHRINK_AFTER = 8;
 
@@ -12,14 +12,14 @@ export const STREAM_GROWTH_BYTES = 64 * 1024 * 1024;
 
 /** A connection gives this many streams a full window at a time. Further ones start narrow. */
 const FULL_WINDOWS = 1024;
-/** About a dozen small items. */
+/** The size of a narrow window: about a dozen small items. */
 const NARROW_WINDOW_BYTES = 4 * 1024;
 
 /** What a window needs in order to follow its link. */
 export interface Growth {
   readonly clock: Pick<Clock, "now">;
   readonly link: Pick<LinkWindow, "roundTripMs" | "measure">;
-  /** Shared by the env's streams. */
+  /** The bytes that windows may still grow by, shared by all of the env's streams. */
   readonly budget: { freeBytes: number };
 }
 
@@ -38,7 +38,7 @@ export class StreamWindows {
     this.#growth = growth;
   }
 
-  /** Call at a stream's first read. */
+  /** Makes a stream's window. Call this at the stream's first read. */
   open(staysNarrow: boolean): StreamWindow {
     if (this.#isFixed) return new StreamWindow(this.#fullBytes, undefined);
     // Credit cannot be taken back, so a window that once grew would fill when its reader stopped.
@@ -60,7 +60,7 @@ export class StreamWindow {
   #readSinceReview = 0;
   #reviewedAt = 0;
 
-  /** Make it at the first read. Without `growth` it stays as it is. */
+  /** Without `growth`, the window keeps its size. */
   constructor(size: number, growth: Growth | undefined, onClosed?: () => void) {
     this.size = this.#smallest = size;
     this.#onClosed = onClosed;
@@ -69,7 +69,7 @@ export class StreamWindow {
     if (growth?.link.roundTripMs === 0) growth.link.measure();
   }
 
-  /** Call for each item that the reader takes. Returns the credit to grant now, which is often none. */
+  /** Counts an item that the reader has taken. Returns the credit to grant now, which is often none. */
   read(cost: number): number {
     this.#owed += cost;
     const owed = this.#owed;
@@ -90,7 +90,7 @@ export class StreamWindow {
     this.#onClosed?.();
   }
 
-  /** It shrinks by keeping back credit that is owed, since none can be taken from the producer. */
+  /** Returns the change in the window's size. To shrink, it keeps back owed credit, since none can be taken away. */
   #change({ clock, link, budget }: Growth, owed: number): number {
     const now = clock.now();
     const tookMs = now - this.#reviewedAt;

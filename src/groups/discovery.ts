@@ -5,11 +5,11 @@ import { printable, quote } from "../common/text.js";
 import { backoffMs, nextTurn, pause, Waiters } from "../common/waiting.js";
 import { quietly } from "../dialects/native/streams/sources.js";
 import type { MemberList, MemberSource } from "./group-ref.js";
-import { type ListOwner, readList } from "./member-list.js";
+import { type ListDelegate, readList } from "./member-list.js";
 
 const MAX_PROBLEMS_SHOWN = 3;
 
-export interface DiscoveryOwner extends ListOwner {
+export interface DiscoveryDelegate extends ListDelegate {
   readonly name: string;
   readonly maxDelayMs: number;
   update(refs: ReadonlyMap<string, EndpointRef>): void;
@@ -20,14 +20,14 @@ export interface DiscoveryOwner extends ListOwner {
 export class Discovery {
   /** What was wrong with the source's last answer, if anything was. */
   problem: string | undefined;
-  readonly #owner: DiscoveryOwner;
+  readonly #delegate: DiscoveryDelegate;
   readonly #closing = new AbortController();
   /** Wakes those who wait for the source's first list or error. It is undefined after that. */
   #firstAnswer: Waiters | undefined;
   #iterator: ReturnType<MemberSource[typeof Symbol.asyncIterator]> | undefined;
 
-  constructor(owner: DiscoveryOwner) {
-    this.#owner = owner;
+  constructor(delegate: DiscoveryDelegate) {
+    this.#delegate = delegate;
   }
 
   /** Takes a fixed list, or starts to follow a source. A bad fixed list is a mistake in the program, and throws. */
@@ -38,9 +38,12 @@ export class Discovery {
       void this.#follow(source as MemberSource);
       return;
     }
-    const { problems } = readList(source, this.#owner);
+    const { problems } = readList(source, this.#delegate);
     if (problems.length > 0) {
-      throw new RpcError("INVALID_OPTION", `Invalid group ${quote(this.#owner.name)}: ${summary(problems)}`);
+      throw new RpcError(
+        "INVALID_OPTION",
+        `Invalid group ${quote(this.#delegate.name)}: ${summary(problems)}`,
+      );
     }
     this.#take(source);
   }
@@ -81,13 +84,13 @@ export class Discovery {
       } finally {
         this.#iterator = undefined;
       }
-      await pause(backoffMs(failures, this.#owner.maxDelayMs), signal);
+      await pause(backoffMs(failures, this.#delegate.maxDelayMs), signal);
     }
   }
 
   #take(list: unknown): void {
-    const { refs, problems, repeated } = readList(list, this.#owner);
-    if (refs.size > 0) this.#owner.update(refs);
+    const { refs, problems, repeated } = readList(list, this.#delegate);
+    if (refs.size > 0) this.#delegate.update(refs);
     const all = [...problems, ...repeated.map((id) => `${id} is listed more than once, and counts once`)];
     this.#report(all.length > 0 ? summary(all) : undefined);
   }
@@ -95,7 +98,8 @@ export class Discovery {
   /** Records the source's current problem, and logs it only if it is new. */
   #report(problem: string | undefined): void {
     if (this.#closing.signal.aborted) return;
-    if (problem && problem !== this.problem) this.#owner.warn(`Group ${quote(this.#owner.name)}: ${problem}`);
+    if (problem && problem !== this.problem)
+      this.#delegate.warn(`Group ${quote(this.#delegate.name)}: ${problem}`);
     this.problem = problem;
     this.#firstAnswer?.wake();
     this.#firstAnswer = undefined;

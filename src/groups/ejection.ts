@@ -3,7 +3,7 @@ const FIRST_EJECTION_MS = 5000;
 const LONGEST_EJECTION_MS = 300_000;
 
 /** Counts one member's failures, and says when and for how long it should be left out. */
-export class EjectionRecord {
+export class EjectionHistory {
   #failures = 0;
   #lastMs = 0;
   #lastEndedAt = -Infinity;

@@ -12,7 +12,7 @@ import { notWatchable } from "../peers/watches.js";
 
 const MAX_MEMBERS = 10_000;
 
-export interface ListOwner {
+export interface ListDelegate {
   refAt(address: RpcAddress): EndpointRef;
   canWatch(ref: EndpointRef): boolean;
 }
@@ -26,7 +26,7 @@ export interface ReadList {
 }
 
 /** Checks a list of members, and gives each its id. */
-export function readList(list: unknown, owner: ListOwner): ReadList {
+export function readList(list: unknown, delegate: ListDelegate): ReadList {
   const refs = new Map<string, EndpointRef>();
   const problems: string[] = [];
   const repeated: string[] = [];
@@ -36,9 +36,9 @@ export function readList(list: unknown, owner: ListOwner): ReadList {
   if (problems.length > 0) return { refs, problems, repeated };
   for (const [index, entry] of (list as unknown[]).entries()) {
     const address = entry instanceof EndpointRef ? undefined : addressIn(entry);
-    const ref = address ? owner.refAt(address) : entry;
+    const ref = address ? delegate.refAt(address) : entry;
     if (!(ref instanceof EndpointRef)) problems.push(problemWith(entry, index));
-    else if (!owner.canWatch(ref)) problems.push(notWatchable(ref));
+    else if (!delegate.canWatch(ref)) problems.push(notWatchable(ref));
     else if (refs.has(idOf(ref))) repeated.push(idOf(ref));
     else refs.set(idOf(ref), ref);
   }

@@ -5,7 +5,7 @@ import type { Destination, PeerRoute } from "../calls/routing.js";
 import type { Slotted } from "../common/bag.js";
 import type { RpcError } from "../common/errors.js";
 import type { MemberState } from "../common/events.js";
-import { EjectionRecord } from "./ejection.js";
+import { EjectionHistory } from "./ejection.js";
 import type { GroupMember } from "./group-ref.js";
 import { Readiness } from "./readiness.js";
 import { type Hashed, hashOf } from "./rendezvous.js";
@@ -13,7 +13,7 @@ import { type Hashed, hashOf } from "./rendezvous.js";
 /** How much each ask's outcome moves a member's `failureRate`. */
 const RATE_STEP = 0.1;
 
-export interface MemberOwner {
+export interface MemberDelegate {
   changed(member: Member): void;
   keepsFailing(member: Member): void;
   /** Called when a member has been removed from the list, and its last ask has ended. */
@@ -27,24 +27,24 @@ export class Member implements Destination, Hashed, Slotted {
   readonly ref: EndpointRef;
   readonly route: PeerRoute;
   readonly readiness: Readiness;
-  readonly record = new EjectionRecord();
+  readonly history = new EjectionHistory();
   pendingAsks = 0;
   /** The fraction of the member's recent asks that failed, in any way. */
   failureRate = 0;
   slot = 0;
   /** The timer that ends the member's ejection. It is set only while the member is ejected. */
   ejection: NodeJS.Timeout | undefined = undefined;
-  readonly #owner: MemberOwner;
+  readonly #delegate: MemberDelegate;
   #isLeaving = false;
 
-  constructor(id: string, ref: EndpointRef, route: PeerRoute, owner: MemberOwner) {
+  constructor(id: string, ref: EndpointRef, route: PeerRoute, delegate: MemberDelegate) {
     this.id = id;
     this.hash = hashOf(id);
     this.ref = ref;
     this.route = route;
-    this.#owner = owner;
+    this.#delegate = delegate;
     this.readiness = new Readiness((before) => {
-      owner.changed(this);
+      delegate.changed(this);
       // A broken connection is one failure, however many asks it took with it.
       if (before === "ready" && this.readiness.state === "unreachable") this.#linkFailed();
     });
@@ -83,21 +83,21 @@ export class Member implements Destination, Hashed, Slotted {
     if (error && this.state === "ready" && error.code === "TIMEOUT") this.#linkFailed();
     else if (error && this.readiness.state === "ready" && isGone) this.readiness.lost(error);
     if (routed?.isSend) return;
-    if (!error) this.record.answered();
+    if (!error) this.history.answered();
     if (error?.code !== "ABORTED")
       this.failureRate += RATE_STEP * (Number(failure !== undefined) - this.failureRate);
-    if (--this.pendingAsks === 0 && this.#isLeaving) this.#owner.left(this);
+    if (--this.pendingAsks === 0 && this.#isLeaving) this.#delegate.left(this);
   }
 
   leave(): void {
     this.#isLeaving = true;
     this.readiness.close();
     clearTimeout(this.ejection);
-    this.#owner.changed(this);
-    if (this.pendingAsks === 0) this.#owner.left(this);
+    this.#delegate.changed(this);
+    if (this.pendingAsks === 0) this.#delegate.left(this);
   }
 
   #linkFailed(): void {
-    if (this.record.failed() && !this.ejection) this.#owner.keepsFailing(this);
+    if (this.history.failed() && !this.ejection) this.#delegate.keepsFailing(this);
   }
 }

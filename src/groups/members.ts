@@ -3,7 +3,7 @@ import type { PeerRoute } from "../calls/routing.js";
 import { clockMs } from "../common/clock.js";
 import type { Events, MemberState } from "../common/events.js";
 import { Waiters } from "../common/waiting.js";
-import { Member, type MemberOwner } from "./member.js";
+import { Member, type MemberDelegate } from "./member.js";
 import { lessLoadedOfTwo } from "./picking.js";
 import type { ReadinessParts } from "./readiness.js";
 import { ownerOf } from "./rendezvous.js";
@@ -15,7 +15,7 @@ export interface MembersParts extends ReadinessParts {
 }
 
 /** Who is in one group, and which of them can be picked. */
-export class Members implements MemberOwner {
+export class Members implements MemberDelegate {
   ejections = 0;
   readonly #group: string;
   readonly #parts: MembersParts;
@@ -113,7 +113,7 @@ export class Members implements MemberOwner {
   keepsFailing(member: Member): void {
     if (!this.#ready.some((each) => each !== member)) return;
     this.ejections++;
-    member.ejection = setTimeout(() => this.#readmit(member), member.record.eject(clockMs())).unref();
+    member.ejection = setTimeout(() => this.#readmit(member), member.history.eject(clockMs())).unref();
     this.changed(member);
   }
 

@@ -6,7 +6,7 @@ import type { TransportClient } from "../transport/client.js";
 import type { ManagedBuffer } from "../transport/managed-buffer.js";
 import type { RequestId } from "../wire/frames.js";
 
-export interface ChannelOwner {
+export interface ChannelDelegate {
   /** Makes a pipe's connection from its first frame. Returns true if the connection must still handle that frame. */
   identify(channel: Channel, body: ByteReader, ask?: RequestId): boolean;
   openFile(streamId: string): Promise<ManagedBuffer | undefined>;
@@ -22,13 +22,13 @@ export class Channel implements ChannelListener {
   connection: Connection | undefined;
   /** Called with the pipe's connection, or with the reason why there will be none. */
   onIdentified: ((outcome: Connection | RpcError) => void) | undefined;
-  readonly #owner: ChannelOwner;
+  readonly #delegate: ChannelDelegate;
 
-  constructor(client: TransportClient, wasDialled: boolean, rank: number, owner: ChannelOwner) {
+  constructor(client: TransportClient, wasDialled: boolean, rank: number, delegate: ChannelDelegate) {
     this.rank = rank;
     this.client = client;
     this.wasDialled = wasDialled;
-    this.#owner = owner;
+    this.#delegate = delegate;
   }
 
   identified(outcome: Connection | RpcError): void {
@@ -37,18 +37,18 @@ export class Channel implements ChannelListener {
   }
 
   request(idHigh: number, idLow: number, body: ByteReader): void {
-    if (!this.connection && !this.#owner.identify(this, body, { idHigh, idLow })) return;
+    if (!this.connection && !this.#delegate.identify(this, body, { idHigh, idLow })) return;
     this.connection?.request(idHigh, idLow, body);
   }
 
   oneWay(body: ByteReader): void {
-    if (!this.connection && !this.#owner.identify(this, body)) return;
+    if (!this.connection && !this.#delegate.identify(this, body)) return;
     this.connection?.oneWay(body);
   }
 
   async findTransfer(request: TransferRequest): Promise<ManagedBuffer | undefined> {
     const isFile = request.type === "StreamRequest" && !this.wasDialled;
-    return isFile ? this.#owner.openFile(request.streamId) : undefined;
+    return isFile ? this.#delegate.openFile(request.streamId) : undefined;
   }
 
   drained(): void {
@@ -57,7 +57,7 @@ export class Channel implements ChannelListener {
 
   closed(reason: RpcError): void {
     this.identified(reason);
-    this.#owner.forget(this, reason);
+    this.#delegate.forget(this, reason);
     this.connection?.closed(reason);
   }
 }

@@ -6,7 +6,7 @@ import type { Connection } from "../dialects/connection.js";
 import { MemoryPipe } from "../pipes/memory.js";
 import { TransportContext } from "../transport/context.js";
 import type { ConnectionFactory } from "./connections.js";
-import { Outbox, type OutboxOwner } from "./outbox.js";
+import { Outbox, type OutboxDelegate } from "./outbox.js";
 import { RemotePeer } from "./remote-peer.js";
 
 const NO_LIMITS = { connectionTimeoutMs: Infinity, maxFrameBytes: Infinity, maxUnsentBytes: Infinity };
@@ -16,15 +16,15 @@ const NO_LIMITS = { connectionTimeoutMs: Infinity, maxFrameBytes: Infinity, maxU
  * live, so their values, errors and streams take the same way as a peer's. It opens at its first use.
  */
 export class Loopback {
-  readonly #owner: OutboxOwner;
+  readonly #delegate: OutboxDelegate;
   readonly #connections: ConnectionFactory;
   readonly #localPeer: Peer;
   readonly #scope = new AsyncResource("flintwire.Loopback");
   #outbox: Outbox | undefined;
   #ends: Connection[] = [];
 
-  constructor(owner: OutboxOwner, connections: ConnectionFactory, localPeer: Peer) {
-    this.#owner = owner;
+  constructor(delegate: OutboxDelegate, connections: ConnectionFactory, localPeer: Peer) {
+    this.#delegate = delegate;
     this.#connections = connections;
     this.#localPeer = localPeer;
   }
@@ -46,7 +46,7 @@ export class Loopback {
   }
 
   #open(): Outbox {
-    const peer = new RemotePeer(0, undefined, (it) => new Outbox(this.#owner, it));
+    const peer = new RemotePeer(0, undefined, (it) => new Outbox(this.#delegate, it));
     // Dead letters and interceptors see this peer, so it goes by the name of the env itself.
     Object.assign(peer, this.#localPeer);
     const { outbox } = peer.state;

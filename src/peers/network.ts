@@ -11,7 +11,7 @@ import type { TransportContext } from "../transport/context.js";
 import type { ManagedBuffer } from "../transport/managed-buffer.js";
 import type { PendingConnection } from "../transport/pending-connection.js";
 import type { RequestId } from "../wire/frames.js";
-import { Channel, type ChannelOwner } from "./channel.js";
+import { Channel, type ChannelDelegate } from "./channel.js";
 import { type HelloExchange, refuseEarlyProbe } from "./hello-exchange.js";
 import type { Outbox } from "./outbox.js";
 
@@ -30,7 +30,7 @@ export interface NetworkParts {
 }
 
 /** An env's pipes: it takes each through the handshakes and the hello, and closes them at the end. */
-export class Network implements ChannelOwner {
+export class Network implements ChannelDelegate {
   readonly #parts: NetworkParts;
   readonly #channels = new Set<Channel>();
   /** The accepted pipes that have yet to pass TLS and authentication. */

@@ -6,7 +6,7 @@ import type { Delivery, RpcError } from "../common/errors.js";
 import type { Metadata } from "../common/ref.js";
 import { releaseStreams, type Snapshot } from "../dialects/payloads.js";
 
-export interface MessageOwner {
+export interface OutboxMessageDelegate {
   /** Why the last dial failed. It is cleared when a connection is made. */
   readonly lastFailure: RpcError | undefined;
   /** Removes a message from its queue, because its caller has given up. */
@@ -20,11 +20,11 @@ export class OutboxMessage implements AskCarrier, Waiting {
   readonly metadata: Metadata | undefined;
   readonly ask: Attempt | undefined;
   list: object | undefined = undefined;
-  readonly #owner: MessageOwner;
+  readonly #delegate: OutboxMessageDelegate;
   readonly #dueAt: number;
 
   constructor(
-    owner: MessageOwner,
+    delegate: OutboxMessageDelegate,
     target: EndpointAddress,
     snapshot: Snapshot,
     metadata: Metadata | undefined,
@@ -35,7 +35,7 @@ export class OutboxMessage implements AskCarrier, Waiting {
     this.snapshot = snapshot;
     this.metadata = metadata && { ...metadata };
     this.ask = ask;
-    this.#owner = owner;
+    this.#delegate = delegate;
     this.#dueAt = dueAt;
     if (!ask) return;
     ask.carrier = this;
@@ -60,7 +60,7 @@ export class OutboxMessage implements AskCarrier, Waiting {
   }
 
   get obstacle(): RpcError | undefined {
-    return this.list && this.#owner.lastFailure;
+    return this.list && this.#delegate.lastFailure;
   }
 
   withdraw(): Delivery {
@@ -69,6 +69,6 @@ export class OutboxMessage implements AskCarrier, Waiting {
 
   abandon(_ask: Ask, reason: RpcError): void {
     releaseStreams(this.snapshot.attachments, reason);
-    this.#owner.withdraw(this);
+    this.#delegate.withdraw(this);
   }
 }

@@ -14,11 +14,11 @@ import { Waitlist } from "../common/waitlist.js";
 import type { Connection, MessageQueue } from "../dialects/connection.js";
 import { type Payloads, releaseStreams, Snapshot } from "../dialects/payloads.js";
 import { type Load, NO_LOAD, reaches } from "../flow/load.js";
-import { type MessageOwner, OutboxMessage } from "./outbox-message.js";
+import { OutboxMessage, type OutboxMessageDelegate } from "./outbox-message.js";
 import { Redialler } from "./redialler.js";
 import type { RemotePeer } from "./remote-peer.js";
 
-export interface OutboxOwner {
+export interface OutboxDelegate {
   readonly limits: Pick<Limits, "maxShapes" | "maxOutboxMessages" | "maxOutboxBytes" | "maxRedialDelayMs">;
   readonly payloads: Payloads;
   readonly letters: DeadLetters;
@@ -45,13 +45,13 @@ class EndpointQueue extends WaitingList<OutboxMessage> {
 }
 
 /** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
-export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
+export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
   readonly address: RpcAddress | undefined;
   /** The table of object shapes. It outlives each connection, since queued messages were encoded with it. */
   readonly shapes: ShapeTable;
   peer: RemotePeer;
   lastFailure: RpcError | undefined;
-  readonly #owner: OutboxOwner;
+  readonly #delegate: OutboxDelegate;
   readonly #queues = new Map<string, EndpointQueue>();
   /** What waits for all the keys of each family, by its prefix. */
   readonly #families = new Map<string, WaitingTotal>();
@@ -59,11 +59,11 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   #connection: Connection | undefined;
   #redialler: Redialler | undefined;
 
-  constructor(owner: OutboxOwner, peer: RemotePeer) {
+  constructor(delegate: OutboxDelegate, peer: RemotePeer) {
     this.address = peer.address;
-    this.shapes = new ShapeTable(owner.limits.maxShapes);
+    this.shapes = new ShapeTable(delegate.limits.maxShapes);
     this.peer = peer;
-    this.#owner = owner;
+    this.#delegate = delegate;
   }
 
   get isActive(): boolean {
@@ -76,8 +76,8 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     return total;
   }
 
-  isOwnedBy(owner: OutboxOwner): boolean {
-    return this.#owner === owner;
+  hasDelegate(delegate: OutboxDelegate): boolean {
+    return this.#delegate === delegate;
   }
 
   ask(ask: Attempt, message: unknown): boolean {
@@ -175,7 +175,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
       if (prefix && !this.#families.has(prefix)) this.#families.set(prefix, { messages: 0, bytes: 0 });
       queue = new EndpointQueue(key, this.#families.get(prefix));
       this.#queues.set(key, queue);
-      this.#owner.setBusy(this, true);
+      this.#delegate.setBusy(this, true);
     }
     return queue;
   }
@@ -192,7 +192,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   #enqueue(target: EndpointAddress, value: unknown, metadata: Metadata | undefined, ask?: Attempt): boolean {
     // The deadline is fixed before the message is encoded, since encoding counts against the ask's time.
     const dueAt = ask ? clockMs() + ask.timeoutMs : Infinity;
-    const snapshot = value instanceof Snapshot ? value : this.#owner.payloads.snapshot(value, this.shapes);
+    const snapshot = value instanceof Snapshot ? value : this.#delegate.payloads.snapshot(value, this.shapes);
     const message = new OutboxMessage(this, target, snapshot, metadata, ask, dueAt);
     const refusal = this.#refusal(message);
     if (refusal) {
@@ -205,10 +205,10 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   }
 
   #refusal({ target, waitsForPeer }: OutboxMessage): RpcError | undefined {
-    if (this.#owner.stopReason) return this.#owner.stopReason;
+    if (this.#delegate.stopReason) return this.#delegate.stopReason;
     if (!this.#connection && !this.address && !(waitsForPeer && this.#mayDialUsAgain))
       return this.#unreachable();
-    const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.#owner.limits;
+    const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.#delegate.limits;
     const family = this.#families.get(familyPrefixOf(target.name)) ?? NO_LOAD;
     // A family gets twice what one key does, so that a flooded key leaves room for the others.
     const isFamilyFull = reaches(family, { messages: 2 * messages, bytes: 2 * bytes });
@@ -236,21 +236,21 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
   }
 
   #connect(): void {
-    if (this.#owner.stopReason) this.fail(this.#owner.stopReason);
+    if (this.#delegate.stopReason) this.fail(this.#delegate.stopReason);
     else if (this.address) this.#dialler(this.address).start(true);
     else this.fail(this.#unreachable(), this.#mayDialUsAgain ? isImpatient : undefined);
   }
 
   #dialler(address: RpcAddress): Redialler {
     this.#redialler ??= new Redialler(
-      () => this.#owner.dial(this, address),
+      () => this.#delegate.dial(this, address),
       (error) => {
         this.lastFailure = error;
         // Waiting mends a peer that is down, but not a wrong secret or a wrong protocol.
         this.fail(error, error.code === "CONNECT_FAILED" ? isImpatient : undefined);
         return this.#queues.size > 0;
       },
-      this.#owner.limits.maxRedialDelayMs,
+      this.#delegate.limits.maxRedialDelayMs,
     );
     return this.#redialler;
   }
@@ -286,7 +286,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
       ask.reject(error);
       return;
     }
-    const { payloads, letters } = this.#owner;
+    const { payloads, letters } = this.#delegate;
     const message = ifPossible(() => payloads.restore(snapshot));
     letters.deadLetter({ direction: "outgoing", peer: this.peer, endpoint: target.name, message, error });
   }
@@ -324,7 +324,7 @@ export class Outbox implements PeerRoute, MessageQueue, MessageOwner {
     }
     if (this.#queues.size > 0) return;
     this.#redialler?.cancel();
-    this.#owner.setBusy(this, false);
+    this.#delegate.setBusy(this, false);
   }
 }
 

@@ -4,11 +4,11 @@ import type { DeadLetters } from "../common/events.js";
 import type { KeepAlive } from "../common/keep-alive.js";
 import { Waiters } from "../common/waiting.js";
 import type { Payloads } from "../dialects/payloads.js";
-import type { Outbox, OutboxOwner } from "./outbox.js";
+import type { Outbox, OutboxDelegate } from "./outbox.js";
 
 /** Knows which of an env's outboxes have something queued, and holds the process open for them. */
-export class Outboxes implements OutboxOwner {
-  readonly limits: OutboxOwner["limits"];
+export class Outboxes implements OutboxDelegate {
+  readonly limits: OutboxDelegate["limits"];
   readonly payloads: Payloads;
   readonly letters: DeadLetters;
   readonly dial: (outbox: Outbox, address: RpcAddress) => Promise<void>;
@@ -17,7 +17,7 @@ export class Outboxes implements OutboxOwner {
   readonly #flushed = new Waiters();
   readonly #holdProcess: (held: boolean) => void;
 
-  constructor(parts: Pick<OutboxOwner, "limits" | "payloads" | "letters" | "dial">, keepAlive: KeepAlive) {
+  constructor(parts: Pick<OutboxDelegate, "limits" | "payloads" | "letters" | "dial">, keepAlive: KeepAlive) {
     this.limits = parts.limits;
     this.payloads = parts.payloads;
     this.letters = parts.letters;

@@ -4,7 +4,7 @@ import type { Events } from "../common/events.js";
 import { WeakValueMap } from "../common/weak-value-map.js";
 import type { Connection } from "../dialects/connection.js";
 import type { Dispatcher } from "../dispatch/dispatcher.js";
-import { Outbox, type OutboxOwner } from "./outbox.js";
+import { Outbox, type OutboxDelegate } from "./outbox.js";
 import { RemotePeer } from "./remote-peer.js";
 import type { Watchdog } from "./watchdog.js";
 
@@ -22,7 +22,7 @@ const ORDERLY = new Set(["CONNECTION_CLOSED", "CONNECTION_IDLE", "ENV_STOPPED"])
 /** Keeps one Peer per remote env, for as long as it is connected or something refers to it. */
 export class Peers {
   readonly connections = new Set<Connection>();
-  readonly #owner: OutboxOwner;
+  readonly #delegate: OutboxDelegate;
   readonly #endpoints: Pick<Dispatcher, "postToAll">;
   readonly #events: Pick<Events, "connected" | "disconnected" | "warning">;
   readonly #watchdog: Watchdog;
@@ -34,14 +34,14 @@ export class Peers {
   #serial = 0;
 
   constructor(
-    owner: OutboxOwner,
+    delegate: OutboxDelegate,
     endpoints: Pick<Dispatcher, "postToAll">,
     events: Pick<Events, "connected" | "disconnected" | "warning">,
     watchdog: Watchdog,
     changed: () => void,
   ) {
     this.#watchdog = watchdog;
-    this.#owner = owner;
+    this.#delegate = delegate;
     this.#endpoints = endpoints;
     this.#events = events;
     this.#changed = changed;
@@ -49,7 +49,7 @@ export class Peers {
 
   /** Whether this is one of this env's peers. */
   has(peer: unknown): peer is RemotePeer {
-    return peer instanceof RemotePeer && peer.state.outbox.isOwnedBy(this.#owner);
+    return peer instanceof RemotePeer && peer.state.outbox.hasDelegate(this.#delegate);
   }
 
   /** A peer that cannot be dialled, for a pipe that was handed in. */
@@ -110,7 +110,7 @@ export class Peers {
   }
 
   #newPeer(address: RpcAddress | undefined): RemotePeer {
-    return new RemotePeer(++this.#serial, address, (peer) => new Outbox(this.#owner, peer));
+    return new RemotePeer(++this.#serial, address, (peer) => new Outbox(this.#delegate, peer));
   }
 
   /** Makes a Peer for an env that claims a connected peer's address, and probes the first in case it has died. */

@@ -11,7 +11,7 @@ export class Redialler {
   readonly #dial: () => Promise<void>;
   readonly #failed: (error: RpcError) => boolean;
   readonly #maxDelayMs: number;
-  #attempt: Promise<void> | undefined;
+  #currentDial: Promise<void> | undefined;
   #cancelPause: (() => void) | undefined;
   #failures = 0;
   #earliestDialAt = 0;
@@ -25,7 +25,7 @@ export class Redialler {
 
   /** Dials, unless a dial is under way. `urgent` cuts a backoff short, for a call without `waitForPeer`. */
   start(urgent: boolean): void {
-    if (this.#attempt || (this.#cancelPause && !urgent)) return;
+    if (this.#currentDial || (this.#cancelPause && !urgent)) return;
     const waitMs = this.#earliestDialAt - clockMs();
     // This pause uses real timers, because a test with fake timers would never advance it.
     if (waitMs > 0) this.#dialAfter(Math.min(waitMs, SHORTEST_PAUSE_MS), setRealTimeout, clearRealTimeout);
@@ -33,7 +33,7 @@ export class Redialler {
   }
 
   succeeded(): void {
-    this.#attempt = undefined;
+    this.#currentDial = undefined;
     this.cancel();
   }
 
@@ -45,14 +45,14 @@ export class Redialler {
 
   #dialNow(): void {
     this.#endPause();
-    const attempt = this.#dial();
-    this.#attempt = attempt;
-    attempt.catch((error: RpcError) => {
-      if (this.#attempt !== attempt) return;
-      this.#attempt = undefined;
+    const dial = this.#dial();
+    this.#currentDial = dial;
+    dial.catch((error: RpcError) => {
+      if (this.#currentDial !== dial) return;
+      this.#currentDial = undefined;
       this.#earliestDialAt = clockMs() + SHORTEST_PAUSE_MS;
       // Whoever hears of the failure may call again at once.
-      if (!this.#failed(error) || this.#attempt || this.#cancelPause) return;
+      if (!this.#failed(error) || this.#currentDial || this.#cancelPause) return;
       this.#dialAfter(backoffMs(this.#failures++, this.#maxDelayMs));
     });
   }

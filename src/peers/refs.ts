@@ -3,7 +3,7 @@ import { EndpointRef } from "../calls/endpoint-ref.js";
 import { isSameAddress, type RpcAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import { quote } from "../common/text.js";
-import type { RefOwner, RefResolver } from "../dialects/refs.js";
+import type { RefHome, RefResolver } from "../dialects/refs.js";
 import type { LocalRoute } from "../dispatch/local-route.js";
 import { Outbox } from "./outbox.js";
 import type { Peers } from "./peers.js";
@@ -67,7 +67,7 @@ export class RemoteRefs {
     };
   }
 
-  #export(ref: EndpointRef, receiver: RemotePeer | undefined, sharesSockets: boolean): RefOwner {
+  #export(ref: EndpointRef, receiver: RemotePeer | undefined, sharesSockets: boolean): RefHome {
     if (ref.route === this.#local) {
       this.#local.markExported(ref.name);
       return "sender";

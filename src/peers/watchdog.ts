@@ -3,10 +3,10 @@ import type { Limits } from "../common/limits.js";
 import { type SilenceRule, SilenceWatch } from "../common/silence.js";
 import type { Connection } from "../dialects/connection.js";
 
-const LOOKS = 10;
-const PROBE_AFTER_LOOKS = 2;
+const CHECKS = 10;
+const PROBE_AFTER_CHECKS = 2;
 /** A peer is dead after 8 of a timeout's 10 checks. The rest allows for the check in progress and late timers. */
-const DEAD_AFTER_LOOKS = 8;
+const DEAD_AFTER_CHECKS = 8;
 
 type Rule = SilenceRule<Connection>;
 
@@ -37,15 +37,15 @@ function dead(timeoutMs: number): Rule {
   const written = new WeakMap<Connection, number>();
   return {
     timeoutMs,
-    looksPerTimeout: LOOKS,
+    checksPerTimeout: CHECKS,
     progress: ({ client }) => client.bytesRead,
-    looked(connection, silentLooks) {
+    checked(connection, silentChecks) {
       const { client, peer } = connection;
       // A peer in the middle of a long frame cannot get a probe through to us, so we speak unasked.
-      if (silentLooks === 0 && client.bytesWritten === written.get(connection)) connection.heartbeat();
+      if (silentChecks === 0 && client.bytesWritten === written.get(connection)) connection.heartbeat();
       written.set(connection, client.bytesWritten);
-      if (silentLooks === PROBE_AFTER_LOOKS) connection.probe();
-      if (silentLooks < DEAD_AFTER_LOOKS) return;
+      if (silentChecks === PROBE_AFTER_CHECKS) connection.probe();
+      if (silentChecks < DEAD_AFTER_CHECKS) return;
       const text = `Peer ${peer.id} sent nothing within livenessTimeoutMs (${timeoutMs})`;
       client.close(new RpcError("PEER_UNRESPONSIVE", text));
     },
@@ -56,11 +56,11 @@ function dead(timeoutMs: number): Rule {
 function notReading(timeoutMs: number): Rule {
   return {
     timeoutMs,
-    looksPerTimeout: LOOKS,
+    checksPerTimeout: CHECKS,
     progress: ({ client, transmitter }) =>
       transmitter.scheduler.waitingBytes > client.maxUnsentBytes ? transmitter.progress : undefined,
-    looked({ client, peer }, silentLooks) {
-      if (silentLooks < DEAD_AFTER_LOOKS) return;
+    checked({ client, peer }, silentChecks) {
+      if (silentChecks < DEAD_AFTER_CHECKS) return;
       const text = `Peer ${peer.id} is not reading: more than ${client.maxUnsentBytes} bytes wait for it`;
       client.close(new RpcError("OVERLOADED", text));
     },
@@ -71,10 +71,10 @@ function notReading(timeoutMs: number): Rule {
 function notFinishing(timeoutMs: number): Rule {
   return {
     timeoutMs,
-    looksPerTimeout: LOOKS,
+    checksPerTimeout: CHECKS,
     progress: (connection) => connection.fragmentProgress,
-    looked({ client, peer }, silentLooks) {
-      if (silentLooks < LOOKS) return;
+    checked({ client, peer }, silentChecks) {
+      if (silentChecks < CHECKS) return;
       const text = `Peer ${peer.id} left a message in fragments unfinished for connectionTimeoutMs (${timeoutMs})`;
       client.close(new RpcError("PROTOCOL_ERROR", text));
     },
@@ -85,12 +85,12 @@ function notFinishing(timeoutMs: number): Rule {
 function unused(timeoutMs: number): Rule {
   return {
     timeoutMs,
-    looksPerTimeout: LOOKS,
+    checksPerTimeout: CHECKS,
     // A pipe that the user handed in never counts as unused, since it could not be opened again.
     progress: (connection) =>
       connection.isInUse || !connection.client.pipe.remoteAddress ? undefined : connection.activity,
-    looked(connection, silentLooks) {
-      if (silentLooks < LOOKS) return;
+    checked(connection, silentChecks) {
+      if (silentChecks < CHECKS) return;
       const text = `The connection was idle for unusedTimeoutMs (${timeoutMs})`;
       connection.closeUnused(new RpcError("CONNECTION_IDLE", text));
     },

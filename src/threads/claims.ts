@@ -10,12 +10,12 @@ export function newClaims(): Int32Array {
   return new Int32Array(new SharedArrayBuffer(SLOTS * 4));
 }
 
-/** For the guest. False if the host has taken the request back. */
+/** Claims a request for the guest to run. Returns false if the host has taken it back. */
 export function claimToStart(claims: Int32Array, request: number): boolean {
   return claim(claims, request) !== 0;
 }
 
-/** For the host. False if the guest may have started it, or has yet to see the claim that is in its slot. */
+/** Takes a request back. Returns false if the guest may have started it, or has yet to see its slot's last claim. */
 export function claimBack(claims: Int32Array, request: number, unanswered: Map<number, unknown>): boolean {
   return !unanswered.has(Atomics.load(claims, request & (SLOTS - 1))) && claim(claims, request) > 0;
 }

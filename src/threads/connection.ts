@@ -12,14 +12,14 @@ import { asHandlerError, unsendableReply } from "../dispatch/outcomes.js";
 import { inboxCapacity } from "../flow/capacity.js";
 import type { ThreadPipe } from "../pipes/thread.js";
 import { TransportContext } from "../transport/context.js";
-import { type Loans, type PostedHandles, ThreadHandles } from "./handles.js";
+import { type PostedHandles, ThreadHandles, type Tickets } from "./handles.js";
 
 type Methods<T> = Record<keyof T, (value: never, message: InboxMessage) => unknown>;
 type Asked<T> = {
   [Name in keyof T]: T[Name] extends (...all: never[]) => Promise<unknown> ? Name : never;
 }[keyof T];
 
-/** No other name on the connection starts with this. */
+/** The prefix of a method's name on the connection. No other name there starts with it. */
 const METHOD = ".";
 const NO_LIMITS = { connectionTimeoutMs: Infinity, maxFrameBytes: Infinity, maxUnsentBytes: Infinity };
 
@@ -28,7 +28,7 @@ export interface ThreadConnectionSetup extends Pick<ConnectionSetup, "deliver"> 
   readonly payloads: Payloads;
   readonly shapes: ShapeTable;
   readonly keepAlive: KeepAlive;
-  readonly loans: Loans;
+  readonly tickets: Tickets;
   readonly methods: object;
   closed(reason: RpcError): void;
 }
@@ -45,9 +45,9 @@ export class ThreadConnection<Theirs extends Methods<Theirs>> {
   readonly #pipe: ThreadPipe;
 
   constructor(pipe: ThreadPipe, setup: ThreadConnectionSetup) {
-    const { limits, methods, loans, payloads } = setup;
+    const { limits, methods, tickets, payloads } = setup;
     const { window } = inboxCapacity(limits);
-    const handles = new ThreadHandles(pipe, loans, payloads);
+    const handles = new ThreadHandles(pipe, tickets, payloads);
     pipe.onObject = (posted) =>
       Array.isArray(posted)
         ? Reflect.get(methods, posted[0])(posted[1])
@@ -77,7 +77,7 @@ export class ThreadConnection<Theirs extends Methods<Theirs>> {
     this.#pipe = pipe;
   }
 
-  /** Throws if the value cannot travel. `signal` fires that of the other side's message, which still answers. */
+  /** Calls a method of the other side, and awaits its result. `signal` aborts that side's work, which still answers. */
   ask<Name extends Asked<Theirs> & string>(
     name: Name,
     value?: Parameters<Theirs[Name]>[0],
@@ -90,7 +90,7 @@ export class ThreadConnection<Theirs extends Methods<Theirs>> {
     return call.promise.finally(signal && onAbort(signal, cancel)) as never;
   }
 
-  /** It keeps its place among the asks and replies. */
+  /** Calls a method of the other side with no reply. The call stays in order with the asks and replies. */
   tell<Name extends Exclude<keyof Theirs, Asked<Theirs>>>(
     name: Name,
     value?: Parameters<Theirs[Name]>[0],

@@ -10,7 +10,7 @@ import type { HookContext } from "../dispatch/context.js";
 import type { Endpoint, Hook, HookName } from "../dispatch/endpoint.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { JavaObject } from "../java/index.js";
-import type { EndpointThread, ThreadOwner } from "./endpoint-thread.js";
+import type { EndpointThread, ThreadDelegate } from "./endpoint-thread.js";
 import { Job } from "./job.js";
 import type { ThreadPlan } from "./plan.js";
 import type { EndpointTraits } from "./protocol.js";
@@ -20,7 +20,7 @@ import { isBinary, transfer } from "./transfer.js";
 // ending one, whereas an endpoint's threads keep state and each run its hooks. It would also put a second
 // queue behind the inbox, outside the inbox's bounds.
 
-/** Most programs have no threads, and need not load this. */
+/** The code for threads is loaded on demand, since most programs have none. */
 const loadEndpointThread = onDemand(() => import("./endpoint-thread.js"));
 
 const MAX_RESTART_DELAY_MS = 5000;
@@ -35,12 +35,12 @@ interface WaitingHook {
 }
 
 /** Hands what leaves one inbox to the least busy of that endpoint's threads, and replaces those that crash. */
-export class DedicatedMessageLoop implements Endpoint, ThreadOwner {
+export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
   readonly #plan: ThreadPlan;
   readonly #running: Set<DedicatedMessageLoop>;
   readonly #threads = new Set<EndpointThread>();
   readonly #restarts = new Set<NodeJS.Timeout>();
-  /** These wait only while a thread is replaced or runs a hook. */
+  /** The jobs and hooks that no thread can take yet, because it is being replaced or runs a hook. */
   readonly #waiting = new Queue<Job | WaitingHook>();
   #context!: HookContext;
   #traits: EndpointTraits | undefined;
@@ -49,7 +49,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadOwner {
   #isStopping = false;
   #isPrefetchDue = false;
 
-  /** The loop is in `running` for as long as it has, or may start, a thread. */
+  /** The loop adds itself to `running` for as long as it has, or may start, a thread. */
   constructor(plan: ThreadPlan, running: Set<DedicatedMessageLoop>) {
     this.#plan = plan;
     this.#running = running;
@@ -97,9 +97,9 @@ export class DedicatedMessageLoop implements Endpoint, ThreadOwner {
     queueMicrotask(() => {
       this.#isPrefetchDue = false;
       const [thread] = this.#threads;
-      // A handler that awaits a call is in no hurry, and that call may be to its own inbox.
+      // Do not prefetch while a handler awaits a call: it would gain nothing, and the call may be to its own inbox.
       if (!thread?.hasStarted || !thread.relay.isIdle || this.#waiting.length > 0) return;
-      // Those at the front are mostly with the thread already, and need no second look.
+      // Skip the messages at the front of the backlog, which the thread mostly has already.
       const sent = thread.busy - this.concurrency;
       let next =
         sent > 0 && (backlog.at(sent - 1)?.handover as Job | undefined)?.thread === thread ? sent : 0;
@@ -151,14 +151,14 @@ export class DedicatedMessageLoop implements Endpoint, ThreadOwner {
     } catch (error) {
       job.fail(error);
     }
-    // Only a peer's ask is ours alone to move: a send may yet be a dead letter, and interceptors see both.
+    // Only a peer's ask may give its memory to the thread. A send may yet be a dead letter, and interceptors see both.
     const parts = job.snapshot?.attachments;
     const isOurs = parts && message.wantsReply && message.source.peer !== ref.peer && !isIntercepted;
     if (isOurs && !parts.some((each) => each instanceof JavaObject)) parts.filter(isBinary).forEach(transfer);
     return job;
   }
 
-  /** False if it has to wait for its turn, and so must those behind it. */
+  /** Gives the thread one waiting message early. Returns false if that message, and so the rest, must wait. */
   #prefetchOne(message: InboxMessage | undefined, thread: EndpointThread): boolean {
     if (!message || message.size > MAX_PREFETCHED_BYTES) return false;
     if (message.abortReason) return true;

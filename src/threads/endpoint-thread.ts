@@ -35,28 +35,28 @@ const SEND = { name: "send", address: undefined };
 /** A thread that lived this long was not part of a run of crashes. */
 const STEADY_MS = 10_000;
 
-export interface ThreadOwner {
-  /** The thread has loaded, started or freed a slot. */
+export interface ThreadDelegate {
+  /** Called when the thread has loaded, started or freed a slot. */
   changed(thread: EndpointThread): void;
-  /** `crash` is absent if the thread was told to end. Another thread may run the `unstarted` jobs. */
+  /** Called when the thread has ended, with a `crash` unless it was told to. `unstarted` jobs may run elsewhere. */
   ended(thread: EndpointThread, crash: RpcError | undefined, unstarted: Job[]): void;
 }
 
 /** One worker thread as the host sees it. */
 export class EndpointThread implements JobThread {
-  /** Resolves when its onStart is over, or it has ended. */
+  /** Resolves when the thread's onStart is over, or the thread has ended. */
   readonly started: Promise<unknown>;
   readonly relay: Relay;
   traits: EndpointTraits | undefined;
   hasStarted = false;
-  /** What its onStart threw. */
+  /** What the thread's onStart threw. */
   startError: unknown;
-  /** The messages and hooks that it has been given, and that have neither ended nor detached. */
+  /** How many messages and hooks the thread has been given that have neither ended nor detached. */
   busy = 0;
   readonly #bornAt = clockMs();
   readonly #earlierCrashes: number;
   readonly #plan: ThreadPlan;
-  readonly #owner: ThreadOwner;
+  readonly #delegate: ThreadDelegate;
   readonly #worker: Worker;
   readonly #pipe: ThreadPipe;
   readonly #guest: ThreadConnection<GuestMethods>;
@@ -64,7 +64,7 @@ export class EndpointThread implements JobThread {
   readonly #jobs = new Map<number, Job>();
   /** What the interceptors gave each request, such as a trace's span. A handler's timer may need it long after. */
   readonly #scopes = new Map<number | null, CallScope>();
-  /** An interceptor may swallow an error at any time, so only its job's collection shows that no onError will come. */
+  /** Tells the guest to forget an error once its job is garbage collected, the only sign that no onError will come. */
   readonly #unreported = new FinalizationRegistry<number>((id) => this.#guest.tell("forgetError", id));
   readonly #exited = new Waiters();
   #state: "live" | "stopped" | "ended" = "live";
@@ -74,12 +74,12 @@ export class EndpointThread implements JobThread {
   #stopPinging: (() => void) | undefined;
 
   /** `context` is that of the endpoint's onStart, in the host's inbox. */
-  constructor(plan: ThreadPlan, owner: ThreadOwner, context: HookContext, earlierCrashes: number) {
+  constructor(plan: ThreadPlan, delegate: ThreadDelegate, context: HookContext, earlierCrashes: number) {
     const { moduleUrl, limits, isIntercepted, ref, events, threads } = plan;
     const [ourEnd, pipe] = threadPipeEnds();
     const [ourAnswers, answers] = blockingPorts();
     this.#plan = plan;
-    this.#owner = owner;
+    this.#delegate = delegate;
     this.#earlierCrashes = earlierCrashes;
     this.relay = new Relay((request, action) => inScope(this.#scopes.get(request), action), events);
     const workerData: GuestSetup = {
@@ -110,7 +110,7 @@ export class EndpointThread implements JobThread {
       hookThrew: async (report) => events.handlerError(ref.name, unpackError(report), report.isHeard),
       warning: (text) => events.warning(text),
       stop: context.stop,
-      giveBack: (loan) => this.relay.takeBack(loan),
+      giveBack: (ticket) => this.relay.takeBack(ticket),
       env: async (call, { signal }) => plan.callEnv(call, this.relay.peers, signal),
       envBlocking: async (call) => postAnswer(ourAnswers, this.#answerBlocked(call)),
     };
@@ -118,7 +118,7 @@ export class EndpointThread implements JobThread {
     this.#guest = this.relay.guest = new ThreadConnection(this.#pipe, {
       ...plan,
       methods,
-      loans: this.relay,
+      tickets: this.relay,
       deliver: (it) => this.relay.deliver(it),
       closed: (reason) => this.#kill(reason),
     });
@@ -173,11 +173,11 @@ export class EndpointThread implements JobThread {
 
   answered(job: Job, hasFailed: boolean): void {
     this.#jobs.delete(job.requestId | 0);
-    // The thread may have refused it before any handler ran, and then says no more about it.
+    // A job that the thread refused before any handler ran gets no `forgetScope`, so its scope is dropped here.
     if (job.thrown?.error instanceof RpcError) this.#scopes.delete(job.requestId | 0);
     if (!job.isDetached) this.busy--;
     if (hasFailed && this.#plan.isIntercepted) this.#unreported.register(job, job.requestId | 0);
-    this.#owner.changed(this);
+    this.#delegate.changed(this);
   }
 
   /** Resolves when the hook has ended or detached. `thrownBy` is a job of this thread. */
@@ -202,26 +202,26 @@ export class EndpointThread implements JobThread {
     });
   }
 
-  /** Does not wait for the thread, which a blocking system call can keep for any length of time. */
+  /** Ends the thread without waiting for it, since a blocking system call can delay its exit for any time. */
   terminate(reason: RpcError): void {
     this.#end(0, reason);
   }
 
-  /** If `work` fails, the thread has ended, and that is reported. */
+  /** Runs `work` in one of the thread's slots. A failure is ignored: it means the thread ended, which is reported. */
   async #inSlot(work: () => Promise<unknown>): Promise<void> {
     this.busy++;
     this.#plan.keepAlive.hold();
     await work().catch(() => {});
     this.#plan.keepAlive.release();
     this.busy--;
-    this.#owner.changed(this);
+    this.#delegate.changed(this);
   }
 
   #loaded(traits: EndpointTraits, stopping: AbortSignal): void {
     const { stuckAfterMs } = this.#plan;
     const announceStop = (): void => this.#guest.tell("stopping");
     this.traits = traits;
-    this.#owner.changed(this);
+    this.#delegate.changed(this);
     if (stopping.aborted) announceStop();
     else this.#stopWatchingSignal = onAbort(stopping, announceStop);
     const stuck = (): void =>
@@ -233,13 +233,13 @@ export class EndpointThread implements JobThread {
     if (!job) return;
     job.detach();
     this.busy--;
-    this.#owner.changed(this);
+    this.#delegate.changed(this);
   }
 
   #answerBlocked(call: EnvCall): BlockingAnswer {
     try {
       const value = this.#plan.callEnv(call, this.relay.peers);
-      return value instanceof EndpointRef ? { loan: this.relay.describe(value) } : { value };
+      return value instanceof EndpointRef ? { ticket: this.relay.describe(value) } : { value };
     } catch (error) {
       return { error: packError(error, this.#plan.payloads) };
     }
@@ -266,14 +266,14 @@ export class EndpointThread implements JobThread {
     this.#guest.native.client.close(reason);
     const unstarted: Job[] = [];
     for (const job of this.#jobs.values()) {
-      // Streams and moved buffers went with the first attempt.
+      // A job with streams or moved buffers cannot run on another thread, since this thread has taken them.
       if (!this.takeBack(job)) job.fail(reason);
       else if (job.snapshot?.attachments) job.refuse(reason);
       else unstarted.push(Object.assign(job, { thread: undefined, carrier: undefined }));
     }
     this.#jobs.clear();
     this.#scopes.clear();
-    this.#owner.ended(this, crash && reason, unstarted);
+    this.#delegate.ended(this, crash && reason, unstarted);
     this.#exited.wake();
   }
 

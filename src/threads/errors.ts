@@ -11,7 +11,7 @@ export interface PackedError {
   readonly delivery?: Delivery;
 }
 
-/** What cannot travel is left out. */
+/** Packs what was thrown for another thread, leaving out the parts that cannot travel. */
 export function packError(error: unknown, payloads: Payloads): PackedError {
   if (error instanceof RpcError) {
     const { code, message, delivery, cause } = error;

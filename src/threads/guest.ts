@@ -21,11 +21,11 @@ import { MessageLoop } from "../dispatch/message-loop.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import { inboxCapacity } from "../flow/capacity.js";
 import { ThreadPipe } from "../pipes/thread.js";
-import { Borrowed } from "./borrowed.js";
 import { claimToStart } from "./claims.js";
 import { ThreadConnection } from "./connection.js";
 import { unpackDeadline } from "./deadlines.js";
 import { packError, unpackError } from "./errors.js";
+import { GuestCopies } from "./guest-copies.js";
 import { fileWritesEnded, forwardOutput } from "./output.js";
 import type { GuestMethods, GuestSetup, HostMethods } from "./protocol.js";
 import { ThreadEnv } from "./thread-env.js";
@@ -42,11 +42,11 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
   const pipe = new ThreadPipe(setup.pipe);
   forwardOutput(pipe, setup.answers);
   const loading = loadModule(setup.moduleUrl);
-  // The host hears of a failure when it calls `start`.
+  // A failure to load the module is ignored here. The host hears of it when it calls `start`.
   const { classes } = await loading.catch(() => ({ classes: {} }));
   const payloads = new Payloads(limits, classes, goesAsHandle);
   const keepAlive = new KeepAlive();
-  const borrowed = new Borrowed(new EnvCaller(new CallClock(limits.askTimeoutMs, keepAlive)));
+  const copies = new GuestCopies(new EnvCaller(new CallClock(limits.askTimeoutMs, keepAlive)));
   /** What handlers threw, by request, until the interceptors have let it through to onError. */
   const keptErrors = new Map<number | undefined, { readonly error: unknown; readonly scope?: CallScope }>();
   const keptPeers = new Map<string | undefined, Peer>();
@@ -56,7 +56,7 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
 
   const methods: GuestMethods = {
     async start(data) {
-      const self = borrowed.restore(setup.self) as EndpointRef;
+      const self = copies.restore(setup.self) as EndpointRef;
       user = new UserEndpoint(self.name, await (await loading).create(data));
       host.tell("loaded", { concurrency: user.concurrency, hooks: HOOKS.filter((hook) => user.has(hook)) });
       inbox = new Inbox(inboxOwner(self), self, endpointOf(user));
@@ -70,14 +70,14 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
       for (const [key, value] of Object.entries(certificate)) {
         if (value instanceof Uint8Array) Reflect.set(certificate, key, asBuffer(value));
       }
-      sender = sourceFor(borrowed.peer(peer), identity);
+      sender = sourceFor(copies.peer(peer), identity);
     },
-    keepPeer: (peer) => keptPeers.set(peer.id, borrowed.peer(peer)),
+    keepPeer: (peer) => keptPeers.set(peer.id, copies.peer(peer)),
     dropPeer(id) {
       keptPeers.delete(id);
       if (sender?.peer.id === id) sender = undefined;
     },
-    refMoved: ({ loan, peer }) => borrowed.refMoved(loan, peer),
+    refMoved: ({ ticket, peer }) => copies.refMoved(ticket, peer),
     hook({ name, peerId, thrownBy, ...packed }) {
       const peer = keptPeers.get(peerId);
       const run = (context: HookContext): unknown => {
@@ -102,23 +102,23 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
     keepAlive,
     methods,
     shapes: new ShapeTable(limits.maxShapes),
-    loans: borrowed,
+    tickets: copies,
     deliver(message) {
       message.source = sender as MessageSource;
       if (unpackDeadline(message)) inbox.post(message);
       else message.refuse(new RpcError("TIMEOUT", "The ask timed out on its way to a thread"));
       return undefined;
     },
-    // Only a fault closes it from this side. As a crash, that reaches the host.
+    // Only a fault closes the connection from the guest's side, so throw: the host then sees a crash.
     closed: (reason) =>
       queueMicrotask(() => {
         throw reason;
       }),
   });
-  borrowed.host = host;
-  host.native.outbox = borrowed;
+  copies.host = host;
+  host.native.outbox = copies;
 
-  /** The connection, as it stands for one of the host's callers. */
+  /** A message source that answers over the host's connection, but shows the original caller's peer and identity. */
   function sourceFor(peer: Peer, identity: MessageSource["identity"]): MessageSource {
     const { native } = host;
     return {
@@ -144,7 +144,7 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
       handle(_kind, content, context, message) {
         const kind = message.endpoint as "ask" | "send";
         if (!isIntercepted) return user.handle(kind, content, context);
-        return borrowed.scopes.run(message.idLow, () => {
+        return copies.scopes.run(message.idLow, () => {
           message.scope = new CallScope();
           return user.handle(kind, content, context);
         });
@@ -158,11 +158,11 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
 
   function inboxOwner(self: EndpointRef): InboxOwner {
     return {
-      env: new ThreadEnv(host, borrowed, setup.answers, limits.lookupTimeoutMs, self.address),
+      env: new ThreadEnv(host, copies, setup.answers, limits.lookupTimeoutMs, self.address),
       limits,
       crowded: inboxCapacity(limits).crowded,
       loop: new MessageLoop(),
-      // The host's inbox reports on messages, so only what hooks do is news to it.
+      // The host's inbox already reports handlers' errors, so only hooks' errors are passed to the host.
       events: {
         handlerError(_name, error, isHeard, message) {
           if (!message) ifPossible(() => host.ask("hookThrew", { ...packError(error, payloads), isHeard }));

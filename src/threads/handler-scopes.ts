@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
-/** About what the host keeps for each request, in array slots. */
+/** Roughly the memory that the host keeps for each request, in array slots. */
 const BALLAST_SLOTS = 256;
 
 /**
@@ -21,7 +21,7 @@ export class HandlerScopes {
   }
 
   run<T>(request: number, handle: () => T): T {
-    // Only a collection here frees the host's memory, so this thread has to feel some of its weight.
+    // The host frees a request's memory only after a garbage collection here. The ballast makes that come sooner.
     const store = { request, ballast: new Array(BALLAST_SLOTS) };
     this.#collected.register(store, request);
     return this.#store.run(store, handle);

@@ -2,7 +2,7 @@ import type { RpcAddress } from "../common/address.js";
 import { ByteReader } from "../common/bytes.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
-import type { HandleChannel, Handles } from "../dialects/native/handles.js";
+import type { HandleExchange, Handles } from "../dialects/native/handles.js";
 import type { Payloads } from "../dialects/payloads.js";
 import { JavaObject } from "../java/index.js";
 import type { ThreadPipe } from "../pipes/thread.js";
@@ -10,18 +10,18 @@ import { contentsOf, fillCopies, type JavaContents } from "./java-objects.js";
 import { binaryOf, isBinary, memoryOf, typeOf } from "./transfer.js";
 
 /** Refs and Java objects stay on the host. The guest gets a numbered copy, and sends back only the number. */
-export interface Loan {
-  readonly loan: number;
+export interface Ticket {
+  readonly ticket: number;
   readonly ref?: { readonly name: string; readonly address: RpcAddress | undefined; readonly peer: Peer };
   readonly java?: { readonly className: string; readonly blockData: Uint8Array };
 }
 
-export interface Loans {
-  describe(value: object): Loan;
-  restore(loan: Loan): object;
+export interface Tickets {
+  describe(value: object): Ticket;
+  restore(ticket: Ticket): object;
 }
 
-type Handle = Loan | SharedArrayBuffer | { readonly type: string; readonly memory: ArrayBuffer };
+type Handle = Ticket | SharedArrayBuffer | { readonly type: string; readonly memory: ArrayBuffer };
 
 export interface PostedHandles {
   readonly handles: readonly Handle[];
@@ -31,29 +31,32 @@ export interface PostedHandles {
 }
 
 /** Carries what cannot be bytes between a host and its guest. */
-export class ThreadHandles implements HandleChannel {
+export class ThreadHandles implements HandleExchange {
   readonly #pipe: ThreadPipe;
-  readonly #loans: Loans;
+  readonly #tickets: Tickets;
   readonly #payloads: Payloads;
   #arrived: Handles | undefined;
 
-  constructor(pipe: ThreadPipe, loans: Loans, payloads: Payloads) {
+  constructor(pipe: ThreadPipe, tickets: Tickets, payloads: Payloads) {
     this.#pipe = pipe;
-    this.#loans = loans;
+    this.#tickets = tickets;
     this.#payloads = payloads;
   }
 
   send(values: readonly object[]): number {
     const moved: ArrayBuffer[] = [];
     const describe = once((value: object): Handle => {
-      if (!isBinary(value)) return value instanceof SharedArrayBuffer ? value : this.#loans.describe(value);
+      if (!isBinary(value)) return value instanceof SharedArrayBuffer ? value : this.#tickets.describe(value);
       moved.push(memoryOf(value));
       return { type: typeOf(value), memory: moved.at(-1) as ArrayBuffer };
     });
     try {
       const handles = values.map(describe);
-      const lent = values.filter((each) => each instanceof JavaObject && (describe(each) as Loan).java);
-      const fields = lent.length > 0 ? this.#payloads.snapshot(contentsOf(lent), undefined) : undefined;
+      const javaObjects = values.filter(
+        (each) => each instanceof JavaObject && (describe(each) as Ticket).java,
+      );
+      const fields =
+        javaObjects.length > 0 ? this.#payloads.snapshot(contentsOf(javaObjects), undefined) : undefined;
       const java = fields && { bytes: fields.bytes, handles: (fields.attachments as object[]).map(describe) };
       const byteCount = moved.reduce((sum, memory) => sum + memory.byteLength, 0);
       this.#pipe.postObject({ handles, byteCount, java } satisfies PostedHandles, [...new Set(moved)]);
@@ -74,7 +77,7 @@ export class ThreadHandles implements HandleChannel {
 
   receive({ handles, byteCount, java }: PostedHandles): void {
     const restore = once((handle: Handle): object => {
-      if ("loan" in handle) return this.#loans.restore(handle);
+      if ("ticket" in handle) return this.#tickets.restore(handle);
       return "memory" in handle ? binaryOf(handle.type, handle.memory) : handle;
     });
     this.#arrived = { values: handles.map(restore), byteCount };

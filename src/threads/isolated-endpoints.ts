@@ -49,7 +49,7 @@ export class IsolatedEndpoints {
     this.#classes = classes;
   }
 
-  /** The threads begin with the endpoint's onStart. */
+  /** Makes an endpoint that runs on threads. They are started by the endpoint's onStart. */
   define(ref: EndpointRef, moduleUrl: URL | string, options: IsolatedEndpointOptions): Endpoint {
     checkOption("moduleUrl", moduleUrl, moduleUrlRule);
     checkOptions("setupIsolatedEndpoint", options, OPTIONS);

@@ -6,17 +6,17 @@ import type { Handover, InboxMessage } from "../dispatch/inbox-message.js";
 import { DetachedReply, Refusal } from "../dispatch/outcomes.js";
 
 export interface JobThread {
-  /** False if the thread has started the job. */
+  /** Takes a job back from the thread. Returns false if the thread has started it. */
   takeBack(job: Job): boolean;
   answered(job: Job, hasFailed: boolean): void;
 }
 
-type Outcome = { readonly value: unknown } | { readonly error: unknown };
+type JobResult = { readonly value: unknown } | { readonly error: unknown };
 
 /** One of the inbox's messages, on its way to a thread and back. */
 export class Job extends Ask implements Handover {
   readonly message: InboxMessage;
-  /** Absent if the message could not be encoded. */
+  /** The encoded message, or undefined if it could not be encoded. */
   snapshot: Snapshot | undefined;
   thread: JobThread | undefined;
   isDetached = false;
@@ -24,9 +24,9 @@ export class Job extends Ask implements Handover {
   thrown: { readonly error: unknown } | undefined;
   readonly #keepAlive: KeepAlive;
   #isRecalled = false;
-  /** A job may get to its outcome before the inbox comes to it, or after. */
-  #outcome: Outcome | undefined;
-  #waiter: ((outcome: Outcome) => void) | undefined;
+  /** The job's result, kept because a prefetched job may finish before the inbox asks for it. */
+  #outcome: JobResult | undefined;
+  #waiter: ((outcome: JobResult) => void) | undefined;
 
   constructor(message: InboxMessage, keepAlive: KeepAlive) {
     super();
@@ -55,7 +55,7 @@ export class Job extends Ask implements Handover {
     if (!this.recall()) this.carrier?.abandon(this, reason);
   }
 
-  /** The first outcome is then a DetachedReply, and the thread's answer settles that. */
+  /** Notes that the handler has detached. The inbox gets a DetachedReply, which the thread's answer settles. */
   detach(): void {
     const waiter = this.#waiter;
     this.#outcome = { value: new DetachedReply(this.#expect()) };
@@ -74,16 +74,16 @@ export class Job extends Ask implements Handover {
     this.thread?.answered(this, true);
   }
 
-  /** When a thread ends, it decides itself what becomes of its jobs. */
+  /** Does nothing, because EndpointThread decides what becomes of the jobs of a thread that ends. */
   override onClosed(): void {}
 
-  /** For a job that no thread has started. */
+  /** Refuses a job that no thread has started, and releases its streams. */
   refuse(reason: RpcError): void {
     releaseStreams(this.snapshot?.attachments, reason);
     this.fail(withDelivery(reason, "not-handled"));
   }
 
-  /** An RpcError is a failure of the call itself. One that the handler threw comes as a RemoteError. */
+  /** Fails the job. An RpcError is a failure of the call itself, since a handler's error comes as a RemoteError. */
   fail(cause: unknown): void {
     const error = cause instanceof RpcError ? new Refusal(cause.code, cause.message, cause) : cause;
     this.#settle({ error });
@@ -100,7 +100,7 @@ export class Job extends Ask implements Handover {
     });
   }
 
-  #settle(outcome: Outcome): void {
+  #settle(outcome: JobResult): void {
     const waiter = this.#waiter;
     this.#waiter = undefined;
     this.#outcome ??= outcome;

@@ -6,7 +6,7 @@ import type { Output } from "./protocol.js";
 
 /** After this much the thread waits until the host has caught up, as a write to a full pipe does. */
 const UNPRINTED_BYTES = 1024 * 1024;
-/** A short line costs the host more than its length. */
+/** The bytes charged for each write beyond its length, since even a short line costs the host some memory. */
 const BYTES_PER_WRITE = 256;
 const FILE_WAITS = { count: 200, eachMs: 5 };
 
@@ -19,7 +19,7 @@ export function forwardOutput(pipe: ThreadPipe, answers: BlockingPort): void {
   for (const name of ["stdout", "stderr"] as const) {
     const toHost = new Writable({
       write(chunk: Buffer, _encoding, done): void {
-        // A copy, since a small Buffer would take its whole pool along.
+        // The chunk is copied, since posting a small Buffer would send its whole pool along.
         const bytes = new Uint8Array(chunk);
         unprinted += bytes.length + BYTES_PER_WRITE;
         const output: Output = { name, bytes, wantsAnswer: unprinted >= UNPRINTED_BYTES };
@@ -39,7 +39,7 @@ export function forwardOutput(pipe: ThreadPipe, answers: BlockingPort): void {
   }
 }
 
-/** A logger does not await its writes, and those that are under way would end with the thread. */
+/** Waits briefly for file writes in progress. A logger does not await its own, which would end with the thread. */
 export async function fileWritesEnded(): Promise<void> {
   const isBusy = (): boolean =>
     process.getActiveResourcesInfo().some((kind) => /^FSReq|CloseReq$/.test(kind));

@@ -6,7 +6,7 @@ import type { BlockingPort } from "../pipes/blocking-port.js";
 import type { ThreadPipeEnd } from "../pipes/thread.js";
 import type { PeerIdentity } from "../transport/authenticator.js";
 import type { PackedError } from "./errors.js";
-import type { Loan } from "./handles.js";
+import type { Ticket } from "./handles.js";
 
 // An endpoint's thread, the guest, is a peer of its env's thread, the host: they speak the native dialect
 // over a pipe. The inbox stays on the host, which passes each message on as an ask named "ask" or "send".
@@ -15,7 +15,7 @@ import type { Loan } from "./handles.js";
 
 export interface GuestSetup {
   readonly moduleUrl: string;
-  readonly self: Loan;
+  readonly self: Ticket;
   readonly limits: Limits;
   /** With incoming interceptors, the host decides what onError gets, and follows each handler's calls. */
   readonly isIntercepted: boolean;
@@ -39,8 +39,8 @@ export interface GuestMethods {
   /** The guest keeps its copy of a connected peer, as the host does, so that the peer can key a WeakMap. */
   keepPeer(peer: Peer): void;
   dropPeer(id: string): void;
-  /** A dial has shown that the lent ref leads to another Peer. */
-  refMoved(move: { readonly loan: number; readonly peer: Peer }): void;
+  /** A dial has shown that the ticket's ref leads to another Peer. */
+  refMoved(move: { readonly ticket: number; readonly peer: Peer }): void;
   /** `peerId` is that of a kept peer. `thrownBy` is the request whose error the guest has kept. */
   hook(hook: { name: HookName; peerId?: string; thrownBy?: number } & Partial<PackedError>): Promise<void>;
   forgetError(request: number): void;
@@ -54,7 +54,7 @@ export type EnvCall = [method: string, ...parameters: unknown[]];
 
 export interface BlockingAnswer {
   readonly value?: unknown;
-  readonly loan?: Loan;
+  readonly ticket?: Ticket;
   readonly error?: PackedError;
 }
 
@@ -68,22 +68,22 @@ export interface Output {
 
 export interface HostMethods {
   output(output: Output): void;
-  /** No more code can run for this request. */
+  /** Says that no more code can run for this request, so the host can drop its async context. */
   forgetScope(request: number): void;
   loaded(traits: EndpointTraits): void;
   detached(request: number): void;
   hookThrew(report: PackedError & { readonly isHeard: boolean }): Promise<void>;
   warning(text: string): void;
   stop(): void;
-  giveBack(loan: number): void;
-  /** Both call a method of the env. The second answers on the blocking port. */
+  giveBack(ticket: number): void;
+  /** `env` and `envBlocking` call a method of the env. `envBlocking` answers on the blocking port. */
   env(call: EnvCall, message: InboxMessage): Promise<unknown>;
   envBlocking(call: EnvCall): Promise<void>;
 }
 
 /** The one metadata entry of a guest's own call, as JSON. `request` is the one whose handler made the call. */
-export type RelayTerms = [
-  loan: number,
+export type RelayHeader = [
+  ticket: number,
   request: number | null,
   waitForPeer: boolean,
   metadata: Metadata | null,

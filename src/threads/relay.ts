@@ -4,27 +4,27 @@ import type { DeadLetters } from "../common/events.js";
 import type { Peer } from "../common/ref.js";
 import { WeakValueMap } from "../common/weak-value-map.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
-import type { Room } from "../flow/receive-credit.js";
+import type { Backpressure } from "../flow/receive-credit.js";
 import type { JavaObject } from "../java/index.js";
 import { RemotePeer } from "../peers/remote-peer.js";
 import { serve, type ThreadConnection } from "./connection.js";
-import type { Loan, Loans } from "./handles.js";
-import type { GuestMethods, RelayTerms } from "./protocol.js";
+import type { Ticket, Tickets } from "./handles.js";
+import type { GuestMethods, RelayHeader } from "./protocol.js";
 
 /** Acts in the async context of the handler of this request. */
 type Within = (request: number | null, action: () => void) => void;
 
 /** Makes a guest's calls on its behalf, so that they share the env's connections, order and interceptors. */
-export class Relay implements Loans {
+export class Relay implements Tickets {
   guest!: ThreadConnection<GuestMethods>;
   /** The peers that the guest has been told of, by id. */
   readonly peers = new WeakValueMap<string, Peer>();
   readonly #within: Within;
   readonly #letters: DeadLetters;
-  /** Each is kept until the guest's copy has been collected. */
-  readonly #lent = new Map<number, { readonly value: object; peer?: Peer }>();
+  /** The refs and Java objects that the guest has copies of. Each is kept until its copy is garbage collected. */
+  readonly #originals = new Map<number, { readonly value: object; peer?: Peer }>();
   readonly #asks = new Set<AbortController>();
-  #lastLoan = 0;
+  #lastTicket = 0;
 
   constructor(within: Within, letters: DeadLetters) {
     this.#within = within;
@@ -35,7 +35,7 @@ export class Relay implements Loans {
     return this.#asks.size === 0;
   }
 
-  /** The guest keeps a peer that is connected, until the hooks have seen it go. */
+  /** Makes a peer's copy for the guest, which keeps a connected peer until its hooks have seen it disconnect. */
   describePeer(peer: Peer, isKept = peer instanceof RemotePeer && peer.isConnected): Peer {
     const copy = { id: peer.id, address: peer.address };
     this.peers.set(peer.id, peer);
@@ -43,20 +43,21 @@ export class Relay implements Loans {
     return copy;
   }
 
-  describe(value: object): Loan {
-    const loan = ++this.#lastLoan;
+  describe(value: object): Ticket {
+    const ticket = ++this.#lastTicket;
     const { name, address, peer, className, blockData } = value as EndpointRef & JavaObject;
-    this.#lent.set(loan, { value, peer });
-    if (value instanceof EndpointRef) return { loan, ref: { name, address, peer: this.describePeer(peer) } };
-    return { loan, java: { className, blockData } };
+    this.#originals.set(ticket, { value, peer });
+    if (value instanceof EndpointRef)
+      return { ticket, ref: { name, address, peer: this.describePeer(peer) } };
+    return { ticket, java: { className, blockData } };
   }
 
-  restore({ loan }: Loan): object {
-    return this.#lent.get(loan)?.value as object;
+  restore({ ticket }: Ticket): object {
+    return this.#originals.get(ticket)?.value as object;
   }
 
-  takeBack(loan: number): void {
-    this.#lent.delete(loan);
+  takeBack(ticket: number): void {
+    this.#originals.delete(ticket);
   }
 
   /** Lets the guest's asks go on, although its connection is about to close. */
@@ -64,23 +65,23 @@ export class Relay implements Loans {
     this.#asks.clear();
   }
 
-  deliver(message: InboxMessage): Room<MessageSource> | undefined {
+  deliver(message: InboxMessage): Backpressure<MessageSource> | undefined {
     if (!message.wantsReply) return this.#send(message);
     void serve(message, (content) => new Promise((resolve) => this.#ask(message, content, resolve)));
     return undefined;
   }
 
   #ask(message: InboxMessage, content: unknown, resolve: (reply: Promise<unknown>) => void): void {
-    const [loan, request, waitForPeer, metadata] = termsOf(message);
-    const target = this.restore({ loan }) as EndpointRef;
+    const [ticket, request, waitForPeer, metadata] = headerOf(message);
+    const target = this.restore({ ticket }) as EndpointRef;
     const controller = new AbortController();
     const options = { timeoutMs: message.timeoutMs || Infinity, waitForPeer, signal: controller.signal };
     const ended = (): void => {
       this.#asks.delete(controller);
-      const lent = this.#lent.get(loan);
-      if (!lent || lent.peer === target.peer) return;
-      lent.peer = target.peer;
-      this.guest.tell("refMoved", { loan, peer: this.describePeer(target.peer) });
+      const original = this.#originals.get(ticket);
+      if (!original || original.peer === target.peer) return;
+      original.peer = target.peer;
+      this.guest.tell("refMoved", { ticket, peer: this.describePeer(target.peer) });
     };
     this.#asks.add(controller);
     message.handover = {
@@ -92,14 +93,14 @@ export class Relay implements Loans {
     });
   }
 
-  /** The guest's `send` has long returned, so what it would have thrown is a dead letter. */
-  #send(message: InboxMessage): Room<MessageSource> | undefined {
+  /** Makes one of the guest's sends. The guest's call has already returned, so a throw becomes a dead letter. */
+  #send(message: InboxMessage): Backpressure<MessageSource> | undefined {
     let target: EndpointRef | undefined;
     let hasRoom = true;
     try {
       message.source.read(message);
-      const [loan, request, , metadata] = termsOf(message);
-      target = this.restore({ loan }) as EndpointRef;
+      const [ticket, request, , metadata] = headerOf(message);
+      target = this.restore({ ticket }) as EndpointRef;
       const { send } = target;
       this.#within(request, () => {
         hasRoom = send(message.content, metadata ? { metadata } : undefined);
@@ -118,6 +119,6 @@ export class Relay implements Loans {
   }
 }
 
-function termsOf({ metadata }: InboxMessage): RelayTerms {
-  return JSON.parse(metadata?.terms as string);
+function headerOf({ metadata }: InboxMessage): RelayHeader {
+  return JSON.parse(metadata?.header as string);
 }

@@ -8,7 +8,7 @@ import type { AskOptions, DrainedOptions } from "../common/ref.js";
 import { type BlockingPort, blockForAnswer } from "../pipes/blocking-port.js";
 import type { ThreadConnection } from "./connection.js";
 import { type PackedError, unpackError } from "./errors.js";
-import type { Loans } from "./handles.js";
+import type { Tickets } from "./handles.js";
 import type { BlockingAnswer, HostMethods } from "./protocol.js";
 
 const FILE_METHODS = ["addFile", "addJar", "addDirectory", "removeFile", "removeJar", "removeDirectory"];
@@ -34,20 +34,20 @@ export class ThreadEnv {
     this.#host.ask("env", ["shutdown", options]);
   readonly groupRef = (): never => onlyOnHost("groupRef");
   readonly #host: ThreadConnection<HostMethods>;
-  readonly #loans: Loans;
+  readonly #tickets: Tickets;
   readonly #answers: BlockingPort;
   readonly #lookupTimeoutMs: number;
 
   constructor(
     host: ThreadConnection<HostMethods>,
-    loans: Loans,
+    tickets: Tickets,
     answers: BlockingPort,
     lookupTimeoutMs: number,
     address?: RpcAddress,
   ) {
     this.address = address;
     this.#host = host;
-    this.#loans = loans;
+    this.#tickets = tickets;
     this.#answers = answers;
     this.#lookupTimeoutMs = lookupTimeoutMs;
   }
@@ -96,13 +96,13 @@ export class ThreadEnv {
     return this.#host.ask("env", [method, ref, { timeoutMs: options.timeoutMs }], options.signal);
   }
 
-  /** For the methods that return at once. The host never blocks on a guest, so this cannot deadlock. */
+  /** Wraps a synchronous method of the env, by blocking on the host. The host never blocks, so this cannot deadlock. */
   #blocking(method: string): (...parameters: unknown[]) => unknown {
     return (...parameters) => {
       void this.#host.ask("envBlocking", [method, ...parameters]);
-      const { value, loan, error } = blockForAnswer(this.#answers) as BlockingAnswer;
+      const { value, ticket, error } = blockForAnswer(this.#answers) as BlockingAnswer;
       if (error) throw unpackError(error);
-      return loan ? this.#loans.restore(loan) : value;
+      return ticket ? this.#tickets.restore(ticket) : value;
     };
   }
 }

@@ -13,11 +13,14 @@ export interface PeerIdentity {
 
 /** Covers every byte of one connection, from the end of its handshake. */
 export interface StreamCipher {
-  /** Called once per socket write. `plain` is reused afterwards, so the result may not share its memory. */
+  /** Encrypts one socket write. `plain` is reused afterwards, so the result must not share its memory. */
   encrypt(plain: Buffer): Buffer;
-  /** What is emitted may be kept, so its memory must not be reused. May throw an RpcError. */
+  /**
+   * Decrypts what has arrived. Emitted buffers may be kept, so their memory must not be reused. May throw an
+   * RpcError.
+   */
   decrypt(data: Buffer, emit: (plain: Buffer) => void): void;
-  /** Every reason for closing passes through here, so that it can name a likely cause. */
+  /** Called with every reason for closing, so that the cipher can add a likely cause. */
   explain(reason: RpcError): RpcError;
 }
 

@@ -14,7 +14,7 @@ import { TransportResponseHandler } from "./response-handler.js";
 
 /** After a read of this size libuv reads again at once, up to 32 times, before any timer or other socket has a turn. */
 const FULL_READ_BYTES = 64 * 1024;
-/** A read with fewer frames is mostly bulk data, which is quick to take. */
+/** A read with fewer frames than this is mostly bulk data, which is quick to handle. */
 const DENSE_READ_FRAMES = 128;
 
 /** @internal One per pipe. Routes requests and responses, so that both ends can ask, and owns closing. */
@@ -25,7 +25,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
   readonly requests: TransportRequestHandler;
   readonly responses = new TransportResponseHandler();
   bytesRead = 0;
-  /** Set from when the connection starts to end or close. */
+  /** Why the connection is closing. It is set as soon as closing begins. */
   closeReason: RpcError | undefined;
   readonly #cipher: StreamCipher | undefined;
   readonly #wasDialled: boolean;
@@ -59,7 +59,10 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     return this.requests.transfersInProgress + this.responses.outstandingTransfers + (this.#incoming ? 1 : 0);
   }
 
-  /** The bytes moved either way, while the peer owes us something. A pipe that we have paused owes nothing. */
+  /**
+   * The bytes moved either way, or undefined unless we await the peer. We never await a peer while reading is
+   * paused.
+   */
   get trafficWhileWaiting(): number | undefined {
     const owed = this.responses.rpcs.size + this.responses.outstandingTransfers;
     const isMidway =
@@ -74,7 +77,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     } catch (error) {
       this.#fail(error);
     }
-    // It closed during `open`, when there was no listener to tell.
+    // The connection may have closed during `open`, before there was a listener to tell.
     if (this.#isClosed) this.#listener?.closed(this.closeReason as RpcError);
     else if (unread) this.data(unread);
     this.pipe.read(this);
@@ -160,7 +163,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     this.pipe.resume();
   }
 
-  /** Frames are still read until the peer closes its half. */
+  /** Sends what is queued, and closes our half. Frames are still read until the peer closes its half. */
   end(reason: RpcError): Promise<void> {
     this.closeReason ??= reason;
     this.writer.end();
@@ -190,7 +193,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     this.#listener?.closed(explained);
   }
 
-  /** Leaves the rest of a burst in the pipe until the next turn, where waiting costs less than in a queue. */
+  /** Pauses reading for one turn of the event loop, since a burst costs less in the pipe than in a queue. */
   #yieldTurn(): void {
     this.pipe.pause();
     setImmediate(() => {

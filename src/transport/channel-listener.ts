@@ -30,13 +30,13 @@ export interface ChannelListener {
   findTransfer?(request: TransferRequest): ManagedBuffer | undefined | Promise<ManagedBuffer | undefined>;
   upload?(meta: Buffer, body: IncomingBody): Promise<Uint8Array>;
   mergedBlockMeta?(request: MergedBlockMetaRequest): Promise<MergedBlockMeta>;
-  /** Follows `wantDrain()`, once nothing is left unsent. */
+  /** Called after `wantDrain()`, once nothing is left unsent. */
   drained(): void;
   /** Called exactly once, after the outstanding requests were failed. */
   closed(reason: RpcError): void;
 }
 
-/** At most one method is called, once. */
+/** Takes the outcome of one request. At most one method is called, once. */
 export interface RpcResponseCallback {
   onResponse(body: ByteReader): void;
   onMergedBlockMeta?(meta: MergedBlockMeta): void;

@@ -25,7 +25,7 @@ export interface DialOptions {
 interface Connecting {
   readonly address: RpcAddress;
   readonly connected: Promise<TransportClient>;
-  /** Until the attempt is over. */
+  /** The dial in progress. It is undefined once the dial has succeeded or failed. */
   pending: PendingConnection | undefined;
   client: TransportClient | undefined;
   waiters: number;
@@ -91,13 +91,13 @@ export class TransportClientFactory {
     throw new RpcError("ABORTED", `Could not connect to ${formatAddress(target)}: the factory was closed`);
   }
 
-  /** A caller that aborts leaves the dial to the others, and the last one to leave cancels it. */
+  /** Waits for a shared dial. The dial is cancelled only when the last of its callers aborts. */
   #await(dial: Connecting, signal: AbortSignal | undefined): Promise<TransportClient> {
     dial.waiters++;
     if (!signal) return dial.connected;
     return new Promise((resolve, reject) => {
       const stopListening = onAbort(signal, () => {
-        // An attempt that is over is about to settle this, and its connection must not be orphaned.
+        // A finished dial is about to settle this promise. Rejecting now would leave its connection with no user.
         if (!dial.pending) return;
         const reason = abortedDial(dial.address, signal);
         reject(reason);

@@ -21,9 +21,9 @@ import { MAX_STREAM_ID_LENGTH } from "./request-handler.js";
 
 type Reject = (error: unknown) => void;
 
-/** `send` asks its caller to slow down from here. */
+/** With this many bytes unsent, `send` asks its caller to slow down. */
 const HIGH_WATER_BYTES = 1024 * 1024;
-/** Only an env can be handed a pipe that has no address, and it does not show its clients. */
+/** Stands in for the address of a pipe that has none. Users never see it, since only envs have such pipes. */
 const NO_ADDRESS: RpcAddress = Object.freeze({ host: "", port: 0 });
 const NOT_FOUND = /^(Stream|Chunk) '.*' was not found\.$/s;
 
@@ -73,7 +73,7 @@ export class TransportClient {
     return this.#handler.bytesRead;
   }
 
-  /** Counts a frame from when it is queued. */
+  /** The bytes written so far, including frames that are still queued. */
   get bytesWritten(): number {
     return this.#handler.writer.bytesQueued;
   }
@@ -211,7 +211,7 @@ export class TransportClient {
     );
   }
 
-  /** @internal Returns the request's id. Like the other writes, it may take a large body's memory. */
+  /** @internal Writes a request, and returns its id. Like the other writes, it may take a large body's memory. */
   writeRpc(body: ByteWriter, callback: RpcResponseCallback): number {
     const id = this.addRpc(callback);
     if (this.isOpen) this.writeFrame(FrameType.RpcRequest, highHalf(id), id | 0, body);
@@ -226,12 +226,12 @@ export class TransportClient {
     return id;
   }
 
-  /** @internal A request, a response or a one-way message. */
+  /** @internal Writes a request, a response or a one-way message. */
   writeFrame(type: number, idHigh: number, idLow: number, body: ByteWriter): void {
     this.#handler.writer.rpc(type, idHigh, idLow, body);
   }
 
-  /** @internal The same, for a body of `head` and then `bytes`, which nothing will change. */
+  /** @internal Like `writeFrame`, for a body of `head` and then `bytes`. `bytes` must never change afterwards. */
   writeSharedFrame(
     type: number,
     idHigh: number,
@@ -242,7 +242,7 @@ export class TransportClient {
     this.#handler.writer.shared(type, idHigh, idLow, head, bytes);
   }
 
-  /** @internal Handles such a frame that came in pieces. */
+  /** @internal Handles a request, a response or a one-way message that arrived in fragments. */
   receiveFrame(type: number, idHigh: number, idLow: number, body: ByteReader): void {
     this.#handler.rpc(type, idHigh, idLow, body);
   }
@@ -292,7 +292,7 @@ export class TransportClient {
     return this.#handler.transfersInProgress;
   }
 
-  /** @internal Set once `isOpen` is false. */
+  /** @internal Why the connection closed. It is set once `isOpen` is false. */
   get closeReason(): RpcError | undefined {
     return this.#handler.closeReason;
   }

@@ -17,7 +17,7 @@ import { PendingConnection } from "./pending-connection.js";
 export type OpenChannel = (client: TransportClient) => ChannelListener;
 
 /** @internal */
-export interface Attempt {
+export interface PendingClient {
   readonly pending: PendingConnection;
   readonly client: Promise<TransportClient>;
 }
@@ -38,7 +38,7 @@ export class TransportContext {
   }
 
   /** Takes a pipe through its opening and authentication. The side that dialled proves itself first. */
-  open(opening: OpeningPipe, wasDialled: boolean, openChannel: OpenChannel): Attempt {
+  open(opening: OpeningPipe, wasDialled: boolean, openChannel: OpenChannel): PendingClient {
     const pending = new PendingConnection(opening, wasDialled, this.#auth, this.limits.connectTimeoutMs);
     this.#pending.add(pending);
     const start = async (): Promise<TransportClient> => {

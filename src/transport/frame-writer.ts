@@ -8,14 +8,14 @@ import { WriterPool } from "../wire/writer-pool.js";
 import type { StreamCipher } from "./authenticator.js";
 import type { OutgoingBody } from "./managed-buffer.js";
 
-/** Neither is ever called from inside a write. */
+/** What a FrameWriter reports. Neither method is ever called from inside a write. */
 export interface WriterEvents {
   drained(): void;
   close(reason: RpcError): void;
 }
 
 /**
- * Writing before the turn ends lets the peer start on one batch while we make the next. Nobody awaits a
+ * A batch is written early at this size, so that the peer can start on it while we make the next. Nobody awaits a
  * one-way frame, so those count only by their bytes.
  */
 const BATCH_FRAMES = 64;
@@ -32,9 +32,9 @@ interface Write {
 }
 
 /** Bytes that wait behind a body, or a body that waits for its turn. */
-type Waiting = Write | (() => void);
+type QueuedWrite = Write | (() => void);
 
-function borrowed(writer: ByteWriter, pool: WriterPool): Write {
+function pooled(writer: ByteWriter, pool: WriterPool): Write {
   return { bytes: writer.bytes.subarray(0, writer.position), sent: () => pool.give(writer) };
 }
 
@@ -43,17 +43,17 @@ function takeFrom(payload: ByteWriter): Write {
   const taken = largePayloads.take();
   taken.swapBytes(payload);
   taken.position = payload.position;
-  return borrowed(taken, largePayloads);
+  return pooled(taken, largePayloads);
 }
 
 /**
- * The sending half of a connection. Frames gather in a borrowed slab and leave in one write.
- * A body has the pipe to itself while it is sent, and all else waits behind it in order.
+ * The sending half of a connection. Frames gather in a pooled buffer, the slab, and leave in one write. A stream's
+ * body has the pipe to itself while it is sent, and all else waits behind it in order.
  */
 export class FrameWriter {
-  /** Counts a frame from when it is queued. */
+  /** The bytes written so far, including frames that are still queued. */
   bytesQueued = 0;
-  /** Counts what the operating system has taken. */
+  /** The bytes that the operating system has taken so far. */
   bytesSent = 0;
   readonly #pipe: Pipe;
   readonly #cipher: StreamCipher | undefined;
@@ -67,8 +67,8 @@ export class FrameWriter {
   #isHeld = false;
   #followsRead = false;
   #wantsDrain = false;
-  /** Exists only while a body is being sent. */
-  #waiting: Queue<Waiting> | undefined;
+  /** The writes that wait behind a stream's body. The queue exists only while a body is being sent. */
+  #waiting: Queue<QueuedWrite> | undefined;
 
   constructor(pipe: Pipe, cipher: StreamCipher | undefined, maxUnsentBytes: number, events: WriterEvents) {
     this.#pipe = pipe;
@@ -81,7 +81,7 @@ export class FrameWriter {
     return this.#state === "closed" ? 0 : this.bytesQueued - this.bytesSent;
   }
 
-  /** A request, a response or a one-way message, which has no id. */
+  /** Writes a request, a response or a one-way message. A one-way message ignores the id. */
   rpc(type: number, idHigh: number, idLow: number, payload: ByteWriter): void {
     const slab = this.#slabForFrame();
     if (slab === undefined) return;
@@ -91,7 +91,7 @@ export class FrameWriter {
     this.#finishFrame(slab, start, payload);
   }
 
-  /** The same, for a payload of `head` and then `bytes`, which nothing will change. */
+  /** Like `rpc`, for a payload of `head` and then `bytes`. `bytes` must never change afterwards. */
   shared(type: number, idHigh: number, idLow: number, head: ByteWriter | undefined, bytes: Buffer): void {
     const slab = this.#slabForFrame();
     if (slab === undefined) return;
@@ -138,7 +138,7 @@ export class FrameWriter {
     }
   }
 
-  /** Promises a call of `flush` in this turn, so that none need be scheduled. */
+  /** Tells the writer that the caller will `flush` in this turn, so that no flush need be scheduled. */
   hold(): void {
     this.#isHeld = true;
     this.#followsRead = true;
@@ -205,7 +205,7 @@ export class FrameWriter {
 
   #scheduleFlush(): void {
     this.#flushIsScheduled = true;
-    // What a read sets off is over once its promises have run, so that need not wait for the turn to end.
+    // Frames written in answer to a read are all here once its promises have run, so they are flushed sooner.
     if (this.#followsRead) nextTick(this.#scheduledFlush);
     else setImmediate(this.#scheduledFlush);
     this.#followsRead = false;
@@ -216,7 +216,7 @@ export class FrameWriter {
     this.#flushIfPipeIsFree();
   };
 
-  /** Behind a busy pipe the slab goes on filling, or each small frame would hold a slab of its own. */
+  /** Flushes unless the pipe is busy. Otherwise each small frame would wait in a pooled buffer of its own. */
   #flushIfPipeIsFree(): void {
     const isBusy = this.#writesInFlight > 0 && this.#pipe.unsentBytes > 0;
     if (!isBusy && this.#waiting === undefined) this.#seal();
@@ -227,7 +227,7 @@ export class FrameWriter {
     if (slab === undefined) return;
     this.#slab = undefined;
     this.#framesInSlab = 0;
-    this.#send(borrowed(slab, slabs));
+    this.#send(pooled(slab, slabs));
   }
 
   #send(write: Write): void {
@@ -258,7 +258,7 @@ export class FrameWriter {
     });
   }
 
-  /** After a body: writes what waited behind it, up to the next body. */
+  /** Writes the frames that waited behind a stream's body, up to the next body. */
   #releaseWaiting(): void {
     for (let next = this.#waiting?.shift(); next; next = this.#waiting?.shift()) {
       if (typeof next === "function") {
@@ -281,7 +281,7 @@ export class FrameWriter {
 
 let staging: ByteWriter | undefined;
 
-/** `bytes` as a payload, to be written at once: the next call reuses it. */
+/** Copies `bytes` into a shared writer. Write the result at once, since the next call reuses it. */
 export function asPayload(bytes: Uint8Array): ByteWriter {
   staging ??= new ByteWriter();
   staging.reset();

@@ -11,7 +11,7 @@ import type { Authenticator, AuthResult, PeerIdentity, StreamCipher } from "./au
 // TransportClient exists for a connection until it is over, so no frame can get round it.
 
 const MAX_REQUEST_BYTES = 4096;
-/** A JVM's refusal is a whole stack trace. */
+/** Replies may be much larger than requests, since a JVM's refusal is a whole stack trace. */
 const MAX_REPLY_BYTES = 64 * 1024;
 const MAX_STEPS = 8;
 const MAX_RETRIES = 2;
@@ -52,8 +52,8 @@ export async function authenticate(
 }
 
 /**
- * A listener's answer to an opening in TLS or a cipher that it does not share. The dialler cannot read
- * this either, and so learns that the settings differ. A bare hang-up would look like a restart.
+ * The frame that a listener sends to a peer whose TLS or cipher settings differ. The peer cannot decrypt it, and
+ * so learns of the mismatch. A bare hang-up would look like a restart.
  */
 export function objection({ message }: RpcError): Header {
   return { type: "RpcFailure", idHigh: -1, idLow: -1, error: message };
@@ -78,14 +78,14 @@ async function authenticateAsServer(frames: HandshakeFrames, auth: Authenticator
   let refusal: unknown;
   for (let steps = 0; steps < MAX_STEPS; steps++) {
     const { header, payload } = await frames.read(MAX_REQUEST_BYTES).catch((error: unknown) => {
-      // A peer that leaves rather than retries was turned away by that refusal.
+      // If the peer hangs up after we refused it, report the refusal as the cause.
       throw refusal && error instanceof RpcError && error.code === "CONNECTION_CLOSED" ? refusal : error;
     });
     refusal = undefined;
     if (header.type !== "RpcRequest") return refuse(frames, header, AUTH_REQUIRED);
     try {
       const { reply, result } = await step(payload);
-      // What was sent ahead of our reply was sent before the peer could know that it had passed.
+      // A frame that came before our reply was sent before the peer knew that it had authenticated, so refuse it.
       if (frames.hasUnread) throw new Error(`${AUTH_REQUIRED}. Await each reply`);
       frames.write({ ...header, type: "RpcResponse" }, reply);
       if (result) return result;
@@ -156,7 +156,7 @@ class HandshakeFrames implements PipeReader {
     this.#pipe.write(out.toBuffer());
   }
 
-  /** Reads on until the peer closes: closing with bytes unread would reset a socket, and lose this frame. */
+  /** Writes a last frame, and reads until the peer closes. Closing with bytes unread would reset the socket. */
   async endWith(header: Header): Promise<void> {
     this.write(header);
     this.#pipe.end();

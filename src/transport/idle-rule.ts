@@ -8,16 +8,16 @@ export type IdleRule = SilenceRule<TransportChannelHandler>;
 
 function closingAfter(
   timeoutMs: number,
-  looksPerTimeout: number,
+  checksPerTimeout: number,
   lastLook: number,
   explain: (label: string) => RpcError,
 ): IdleRule {
   return {
     timeoutMs,
-    looksPerTimeout,
+    checksPerTimeout,
     progress: (channel) => channel.trafficWhileWaiting,
-    looked(channel, silentLooks) {
-      if (silentLooks < lastLook) return;
+    checked(channel, silentChecks) {
+      if (silentChecks < lastLook) return;
       const traffic = channel.trafficWhileWaiting;
       // Timers run before reads, so after a stall of our own the answer may be waiting in the pipe.
       setImmediate(() => {
@@ -37,7 +37,7 @@ export function idleRule(timeoutMs: number): IdleRule {
   });
 }
 
-/** @internal For an env's downloads, which cannot be probed. It fires within the timeout. */
+/** @internal The idle rule for an env's downloads, which cannot be probed. It fires within the timeout. */
 export function stalledRule(timeoutMs: number): IdleRule {
   return closingAfter(timeoutMs, 8, 7, (label) => {
     return new RpcError("PEER_UNRESPONSIVE", `${label} sent nothing within livenessTimeoutMs (${timeoutMs})`);

@@ -14,12 +14,12 @@ export interface ReadControl {
 const BUFFERED_BYTES = 1024 * 1024;
 
 /**
- * @internal While its reader lags, the socket is paused. If its reader destroys it, the rest is
- * read and dropped, since the next frame lies behind it.
+ * @internal An incoming body as a Readable. While its reader lags, the socket is paused. If its reader destroys
+ * it, the rest is read and dropped, since the next frame lies behind it.
  */
 export class BodyStream extends Readable {
   readonly byteCount: number;
-  /** Undefined once the socket has moved on to other frames. */
+  /** Pauses and resumes the socket. It is undefined once the socket has moved on to other frames. */
   #socket: ReadControl | undefined;
   #received = 0;
   #onOffSocket: (() => void) | undefined;

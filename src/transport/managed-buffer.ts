@@ -115,7 +115,7 @@ async function* piecesOfFile(file: FileHandle, start: number, end: number): Asyn
   let [filling, spare] = [filePieces.take(), filePieces.take()];
   const readFrom = (position: number): Promise<{ bytesRead: number }> => {
     const read = file.read(filling.bytes, PIECE_START, Math.min(PIECE_BYTES, end - position), position);
-    // It may fail before it is awaited.
+    // The read may fail before it is awaited, which must not count as an unhandled rejection.
     read.catch(() => {});
     return read;
   };

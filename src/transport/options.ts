@@ -29,11 +29,11 @@ export interface TransportOptions {
    * Default: Infinity. `spark.shuffle.maxChunksBeingTransferred`.
    */
   readonly maxChunksBeingTransferred?: number | undefined;
-  /** The same, for one connection. Default: 16,384. */
+  /** Chunks and streams being served on one connection. Default: 16,384. */
   readonly maxQueuedTransfers?: number | undefined;
   /** Uploads of one connection that the handler has yet to answer. More are refused. Default: 256. */
   readonly maxUploadsInProgress?: number | undefined;
-  /** The same, for its other requests and one-way messages. Default: 65,536. */
+  /** Requests and one-way messages of one connection that the handler has yet to finish. Default: 65,536. */
   readonly maxRequestsInProgress?: number | undefined;
   /**
    * Certificates and host names are verified unless this says otherwise. `requestCert` with `ca`

@@ -7,7 +7,7 @@ import { authenticate, type ReadyPipe } from "./handshake.js";
 export class PendingConnection {
   /** Rejects with an RpcError that names the peer and the likely cause. */
   readonly ready: Promise<ReadyPipe>;
-  /** Set if it was stopped from this side: by the deadline, a signal or a shutdown. */
+  /** Why this side gave up on the pipe, if it did: the deadline, a signal or a shutdown. */
   cancelReason: RpcError | undefined;
   readonly #opening: OpeningPipe;
   readonly #wasDialled: boolean;

@@ -49,7 +49,7 @@ export class PendingTable<T> {
     return value;
   }
 
-  /** Oldest first. */
+  /** The ids of the outstanding requests, oldest first. */
   ids(): number[] {
     return this.#ids.filter((_, slot) => this.#values[slot] !== undefined).sort((a, b) => a - b);
   }

@@ -20,17 +20,17 @@ export interface TransferBudget {
   chunksBeingTransferred: number;
 }
 
-/** A queued request holds its stream id, so the queue's bound needs this one. */
+/** Stream ids are limited in length, so that a bounded queue of requests takes bounded memory. */
 export const MAX_STREAM_ID_LENGTH = 4096;
 
 /** @internal Takes every request of one connection: RPCs go on to its handler, and transfers are served here. */
 export class TransportRequestHandler {
   streamsServed = 0;
-  /** Set before the first frame is read. */
+  /** The listener that takes the RPCs. It is set before the first frame is read. */
   handler!: ChannelListener;
   readonly #budget: TransferBudget;
   readonly #writer: FrameWriter;
-  /** Served one at a time: streams must be answered in order, and only one file is then open. */
+  /** The requests for chunks and streams. They are served one at a time, to keep their order and open one file. */
   readonly #transfers = new Queue<TransferRequest>();
   #uploads = 0;
 
@@ -51,7 +51,7 @@ export class TransportRequestHandler {
     this.handler.oneWay(body);
   }
 
-  /** Past a limit this throws, which closes the connection unanswered, as Spark does. */
+  /** Queues a request for a chunk or stream. Past a limit it throws, which closes the connection, as in Spark. */
   transfer(request: TransferRequest): void {
     const { limits, chunksBeingTransferred } = this.#budget;
     if (request.type === "StreamRequest" && request.streamId.length > MAX_STREAM_ID_LENGTH) {

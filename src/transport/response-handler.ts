@@ -16,7 +16,7 @@ export interface StreamCallback extends Omit<RpcResponseCallback, "onResponse"> 
 /** @internal Pairs each answer with its request, and fails the requests that a closed connection leaves. */
 export class TransportResponseHandler {
   readonly rpcs = new PendingTable<RpcResponseCallback>();
-  // Most connections never fetch, so these two are made on first use.
+  // Most connections never fetch a chunk or a stream, so the tables for those are made on first use.
   #fetches: Map<string, RpcResponseCallback[]> | undefined;
   /** Streams are answered in the order that they were asked for. */
   #streams: Queue<StreamCallback> | undefined;
@@ -44,7 +44,7 @@ export class TransportResponseHandler {
     this.#streams.push(callback);
   }
 
-  /** An answer that nobody awaits is dropped: its request may have timed out. */
+  /** Passes a response to its request's callback. It is dropped if nobody awaits it, as after a timeout. */
   rpc(idHigh: number, idLow: number, body: ByteReader): void {
     this.takeRpc(idHigh, idLow)?.onResponse(body);
   }

@@ -10,7 +10,7 @@ import { channelsFor, type RpcHandler } from "./rpc-handler.js";
 export interface TransportServerOptions extends TransportOptions {
   /** Where to bind. Default: "127.0.0.1". */
   readonly host?: string | undefined;
-  /** 0 picks a free one. */
+  /** The port to bind. 0 picks a free port. */
   readonly port: number;
   /** How many following ports to try if `port` is in use. Default: 0. `spark.port.maxRetries`. */
   readonly portRetries?: number | undefined;

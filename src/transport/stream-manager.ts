@@ -29,7 +29,7 @@ export interface RegisterStreamOptions {
 }
 
 interface ChunkStream extends RegisterStreamOptions {
-  /** The chunks yet to be fetched, the next one last. */
+  /** The chunks yet to be fetched, in reverse order so that `pop` gives the next. */
   readonly remaining: ManagedBuffer[];
   nextIndex: number;
 }

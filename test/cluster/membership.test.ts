@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { etcdStore, joinCluster, memoryStore } from "flintwire/cluster";
 import { describe, expect, test } from "vitest";
-import { shardOf, shareOf } from "../../src/cluster/placement.js";
+import { shardOf, shardsFor } from "../../src/cluster/placement.js";
 import { createEnv, deferred, failureOf, mockServer } from "../support/envs.js";
 import { eventually, faulty, labelled, testCluster } from "./support.js";
 
@@ -169,13 +169,13 @@ describe("the stored format", () => {
     expect(rows).toHaveLength(4);
     for (const [, key, hash, shard, host] of rows) {
       expect([shardOf(key, 2 ** 32), shardOf(key, 256)]).toEqual([Number(hash), Number(shard)]);
-      expect(shareOf(host, ["a", "b", "c"], "cart", 256)).toContain(Number(shard));
+      expect(shardsFor(host, ["a", "b", "c"], "cart", 256)).toContain(Number(shard));
     }
   });
 
   test("gives each shard to exactly one host, and spreads keys evenly", () => {
     const hosts = Array.from({ length: 50 }, (_, i) => `host-${i}`);
-    const owned = hosts.flatMap((host) => [...shareOf(host, hosts, "it", 1024)]);
+    const owned = hosts.flatMap((host) => [...shardsFor(host, hosts, "it", 1024)]);
     expect(owned.sort((a, b) => a - b)).toEqual(Array.from({ length: 1024 }, (_, shard) => shard));
     const counts = Array(256).fill(0);
     for (let i = 0; i < 256_000; i++) counts[shardOf(`user-${i}`, 256)]++;

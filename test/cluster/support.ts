@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { joinCluster, memoryStore } from "flintwire/cluster";
 import { expect, vi } from "vitest";
-import { shardOf, shareOf } from "../../src/cluster/placement.js";
+import { shardOf, shardsFor } from "../../src/cluster/placement.js";
 import { createEnv, recorder } from "../support/envs.js";
 
 export const eventually = (check) => vi.waitFor(check, { timeout: 40_000, interval: 20 });
@@ -40,7 +40,7 @@ export function testCluster({ store = memoryStore(), ...shared } = {}) {
         records[Number(entry.key.split("/").at(-1))] = { ...entry, ...JSON.parse(entry.value) };
       }
       for (const id of ids) {
-        for (const shard of shareOf(id, ids, "it", shards)) expect(records[shard]?.member).toBe(id);
+        for (const shard of shardsFor(id, ids, "it", shards)) expect(records[shard]?.member).toBe(id);
       }
       return records;
     });

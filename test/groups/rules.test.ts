@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { EjectionRecord } from "../../src/groups/ejection.js";
+import { EjectionHistory } from "../../src/groups/ejection.js";
 import { lessLoadedOfTwo } from "../../src/groups/picking.js";
 import { hashOf, ownerOf } from "../../src/groups/rendezvous.js";
 import { RetryBudget } from "../../src/groups/retry-budget.js";
@@ -24,7 +24,7 @@ test("the budget is 100 retries and a fifth of the calls, over the last ten seco
 });
 
 test("ejections double from 5 s to 300 s, and start again after 300 s without one", () => {
-  const record = new EjectionRecord();
+  const record = new EjectionHistory();
   expect([1, 2, 3, 4, 5].map(() => record.failed())).toEqual([false, false, false, false, true]);
   let nowMs = 0;
   const next = (afterMs) => {

@@ -3,7 +3,7 @@ import { RpcError } from "../../common/errors.js";
 import { type Answer, EtcdEndpoint } from "./endpoint.js";
 import type { EtcdOptions } from "./options.js";
 
-/** Another endpoint would give these too. */
+/** The errors that every etcd endpoint would give alike, so that trying another is no use. */
 const SAME_EVERYWHERE: ReadonlySet<string> = new Set(["AUTH_FAILED", "REQUEST_FAILED", "INVALID_OPTION"]);
 
 /** Signs in to etcd, and keeps to one of its endpoints until that fails. */
@@ -19,7 +19,7 @@ export class EtcdClient {
     const { endpoints, username, password } = options;
     this.#endpoints = endpoints.map((url) => new EtcdEndpoint(url, options));
     this.#user = username === undefined ? undefined : { name: username, password };
-    // At random, so that a fleet spreads its watches over etcd's members.
+    // The first endpoint is picked at random, so that a fleet spreads its watches over etcd's members.
     this.#current = Math.floor(Math.random() * endpoints.length);
   }
 
@@ -78,7 +78,7 @@ export class EtcdClient {
     }
   }
 
-  /** Gives no token while authentication is off. */
+  /** Signs in if need be, and returns the token. There is no token while etcd's authentication is off. */
   #signIn(endpoint: EtcdEndpoint): Promise<string | undefined> {
     this.#token ??= endpoint
       .call<Answer & { token: string }>({ path: "auth/authenticate", body: { ...this.#user } })

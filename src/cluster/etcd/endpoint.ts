@@ -15,7 +15,7 @@ export interface Request {
   readonly path: string;
   readonly body: object;
   readonly token?: string | undefined;
-  /** For a watch, which runs until this fires. */
+  /** Given only for a watch, which runs until this signal fires. */
   readonly signal?: AbortSignal | undefined;
 }
 
@@ -48,7 +48,7 @@ export class EtcdEndpoint {
 
   constructor(url: string, { tls, timeoutMs = 2000 }: EtcdOptions) {
     this.#origin = new URL(url).origin;
-    // Loaded here, so that neither the memory store nor the other commands pay for HTTP.
+    // The HTTP module is loaded here, so that programs without etcd do not pay for it.
     this.#client = this.#origin.startsWith("https:")
       ? process.getBuiltinModule("node:https")
       : process.getBuiltinModule("node:http");
@@ -93,7 +93,7 @@ export class EtcdEndpoint {
   #post(request: Request, signal: AbortSignal): Promise<http.IncomingMessage> {
     const headers = {
       "content-type": "application/json",
-      // Without this, a member that is cut off from its leader would keep a watch open and silent.
+      // Without this header, an etcd member that is cut off from its leader would keep a watch open and silent.
       "grpc-metadata-hasleader": "true",
       ...(request.token && { authorization: request.token }),
     };
@@ -114,7 +114,7 @@ export class EtcdEndpoint {
     });
   }
 
-  /** A streaming method wraps each answer in `result`, and its error in `error`. */
+  /** Parses one line of a response, or throws its error. A streaming method wraps these in `result` and `error`. */
   #read(line: string, status: number | undefined, socket: Partial<TLSSocket>): Answer {
     const json = ifPossible(() => JSON.parse(line));
     const answer = json?.result ?? json;
@@ -153,7 +153,7 @@ export class EtcdEndpoint {
   }
 }
 
-/** An empty body counts as one line. */
+/** Splits a response into lines. An empty body counts as one line. */
 async function* linesOf(response: AsyncIterable<Buffer>): AsyncGenerator<string> {
   const pieces: Buffer[] = [];
   let bytes = 0;

@@ -5,7 +5,7 @@ import { EtcdClient } from "./client.js";
 import type { Answer } from "./endpoint.js";
 import { checkEtcdOptions, type EtcdOptions } from "./options.js";
 
-/** Keys and values are in base64. */
+/** One entry as etcd's gateway gives it, with its key and value in base64. */
 interface KeyValue {
   readonly key: string;
   readonly value?: string;
@@ -56,7 +56,7 @@ class EtcdStore implements ClusterStore {
     return (await this.#client.call<Answer & { ID: string }>("lease/grant", body)).ID;
   }
 
-  /** etcd renews a lease that has ended without an error, and with no time to live. */
+  /** Returns false if the lease has ended, which etcd shows by a renewal with no time to live, not by an error. */
   async renewLease(ID: string): Promise<boolean> {
     return Number((await this.#client.call<Answer & { TTL?: string }>("lease/keepalive", { ID })).TTL) > 0;
   }
@@ -110,7 +110,7 @@ class EtcdStore implements ClusterStore {
     }
   }
 
-  /** Every page is read at the revision of the first. */
+  /** Lists a range in pages. Every page is read at the revision of the first, so that they are consistent. */
   async #list(range: { readonly key: string }): Promise<{ entries: StoreEntry[]; revision: bigint }> {
     const entries: StoreEntry[] = [];
     let { key } = range;
@@ -127,7 +127,7 @@ class EtcdStore implements ClusterStore {
   }
 }
 
-/** A key that does not exist counts as created at revision 0. */
+/** The condition that a key was created at `revision`. A key that does not exist counts as created at 0. */
 function createdAt(key: string, revision: bigint): object {
   return { key, target: "CREATE", result: "EQUAL", create_revision: String(revision) };
 }

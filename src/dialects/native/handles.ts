@@ -5,7 +5,7 @@ export interface Handles {
   readonly byteCount: number;
 }
 
-export interface HandleChannel {
+export interface HandleExchange {
   /** Sends the values ahead of the next frame, and returns their `byteCount`. Throws if a value cannot travel. */
   send(values: readonly object[]): number;
   /** Returns the handles that came ahead of the frame that is being read, and forgets them. */

@@ -19,10 +19,10 @@ import { type Payloads, releaseStreams, Snapshot } from "../payloads.js";
 import type { RefResolver } from "../refs.js";
 import { LaneKind } from "../transmitter.js";
 import { portableForms } from "./errors.js";
-import type { HandleChannel, Handles } from "./handles.js";
+import type { HandleExchange, Handles } from "./handles.js";
 import type { Capability } from "./hello.js";
 import { Kind, readName, writeName } from "./protocol.js";
-import type { Attached, StreamConnection, StreamLimits } from "./streams/host.js";
+import type { Attached, StreamConnection, StreamLimits } from "./streams/delegate.js";
 import { StreamMux } from "./streams/mux.js";
 import { isStream } from "./streams/sources.js";
 
@@ -38,7 +38,7 @@ export interface ValuesSetup {
   readonly shapes: ShapeTable;
   /** A connection has either `refs` or `handles`. To a thread, refs travel as handles. */
   readonly refs?: RefResolver;
-  readonly handles?: HandleChannel;
+  readonly handles?: HandleExchange;
   /** What the windows of the env's streams may grow by. Absent if all have one fixed size. */
   readonly streamBudget?: Growth["budget"] | undefined;
 }
@@ -358,10 +358,10 @@ function streamLimitsOf({ limits, theirLimits }: ValuesSetup): StreamLimits {
 }
 
 function writeRef(writer: ByteWriter, ref: EndpointRef, refs: RefResolver): void {
-  const owner = refs.export(ref);
-  writer.u8(Attachment[owner]);
+  const home = refs.export(ref);
+  writer.u8(Attachment[home]);
   writeName(writer, ref.name);
-  if (owner === "third" && ref.address) writer.string(formatAddress(ref.address));
+  if (home === "third" && ref.address) writer.string(formatAddress(ref.address));
 }
 
 function malformed(): RpcError {

@@ -5,7 +5,7 @@ import { ByteReader, ByteWriter } from "../../../src/common/bytes.js";
 import { RpcError } from "../../../src/common/errors.js";
 import { nextTurn, Waiters } from "../../../src/common/waiting.js";
 import { StreamMux } from "../../../src/dialects/native/streams/mux.js";
-import { Kind } from "../../../src/dialects/native/streams/records.js";
+import { StreamKind } from "../../../src/dialects/native/streams/records.js";
 import { StreamWindows } from "../../../src/flow/stream-window.js";
 
 const codec = new NativeCodec({ maxDepth: 16, maxValues: 1000, errors: [], isAttachment: () => false });
@@ -48,20 +48,20 @@ async function* two() {
 
 test.each([
   ["an unknown kind", [[99, 1]]],
-  ["a record that is cut short", [[Kind.BUFFER, 1, 0]]],
-  ["items past the credit", Array(6).fill([Kind.ITEM, 1, 7])],
-  ["an item before the first read", [[Kind.ITEM, 2, 7]]],
-  ["a piece that continues nothing", [[Kind.MORE, 1, 7]]],
-  ["a piece longer than its chunk", [[Kind.BUFFER, 1, ...u32(1), 7, 7]]],
+  ["a record that is cut short", [[StreamKind.BUFFER, 1, 0]]],
+  ["items past the credit", Array(6).fill([StreamKind.ITEM, 1, 7])],
+  ["an item before the first read", [[StreamKind.ITEM, 2, 7]]],
+  ["a piece that continues nothing", [[StreamKind.MORE, 1, 7]]],
+  ["a piece longer than its chunk", [[StreamKind.BUFFER, 1, ...u32(1), 7, 7]]],
   [
     "an end in the middle of a chunk",
     [
-      [Kind.BUFFER, 1, ...u32(2), 7],
-      [Kind.END, 1],
+      [StreamKind.BUFFER, 1, ...u32(2), 7],
+      [StreamKind.END, 1],
     ],
   ],
-  ["credit before the start", [[Kind.CREDIT, 1, ...u32(1)]]],
-  ["a second start", Array(2).fill([Kind.START, 1, ...u32(1)])],
+  ["credit before the start", [[StreamKind.CREDIT, 1, ...u32(1)]]],
+  ["a second start", Array(2).fill([StreamKind.START, 1, ...u32(1)])],
 ])("refuses %s", (_, records) => {
   const { mux, receive } = connect();
   mux.offer(two());
@@ -74,17 +74,17 @@ test.each([
 test("a chunk that claims more than a message may hold fails its stream alone", async () => {
   const { mux, receive, kinds } = connect();
   const read = firstRead(mux, 1);
-  receive(Kind.BUFFER, 1, ...u32(2 ** 32 - 1), 7);
-  receive(Kind.MORE, 1, 7);
+  receive(StreamKind.BUFFER, 1, ...u32(2 ** 32 - 1), 7);
+  receive(StreamKind.MORE, 1, 7);
   await expect(read).rejects.toMatchObject({ code: "LIMIT_EXCEEDED" });
-  expect(kinds()).toEqual([Kind.START, Kind.CANCEL]);
+  expect(kinds()).toEqual([StreamKind.START, StreamKind.CANCEL]);
 });
 
 test("a peer cannot open more than maxOpenStreams", () => {
   const { mux, kinds } = connect({ maxOpenStreams: 1 });
   mux.accept(1);
   expect(() => mux.accept(2)).toThrow("maxOpenStreams (1)");
-  expect([mux.open, kinds()]).toEqual([1, [Kind.CANCEL]]);
+  expect([mux.open, kinds()]).toEqual([1, [StreamKind.CANCEL]]);
 });
 
 test("a producer waits for a backlogged socket, whatever its credit", async () => {
@@ -92,22 +92,22 @@ test("a producer waits for a backlogged socket, whatever its credit", async () =
   const written = new Waiters();
   link.waitingBytes = () => 2 ** 20;
   link.whenWritten = () => written.wait();
-  receive(Kind.START, mux.offer(two()), ...u32(2 ** 30));
+  receive(StreamKind.START, mux.offer(two()), ...u32(2 ** 30));
   for (let turn = 0; turn < 10; turn++) await nextTurn();
   expect([kinds(), link.holds]).toEqual([[], 1]);
   link.waitingBytes = () => 0;
   written.wake();
   await mux.whenIdle();
-  expect([kinds(), link.holds]).toEqual([[Kind.ITEM, Kind.ITEM, Kind.END], 0]);
+  expect([kinds(), link.holds]).toEqual([[StreamKind.ITEM, StreamKind.ITEM, StreamKind.END], 0]);
 });
 
 test("a withdrawn stream is untouched, and can be offered again", async () => {
   const { mux, receive, kinds } = connect({ maxOpenStreams: 1 });
   const stream = two();
   mux.withdraw(mux.offer(stream));
-  receive(Kind.START, mux.offer(stream), ...u32(1024));
+  receive(StreamKind.START, mux.offer(stream), ...u32(1024));
   await mux.whenIdle();
-  expect(kinds()).toEqual([Kind.ITEM, Kind.ITEM, Kind.END]);
+  expect(kinds()).toEqual([StreamKind.ITEM, StreamKind.ITEM, StreamKind.END]);
 });
 
 test("a stream that is decoded after its connection closed fails with the reason", async () => {

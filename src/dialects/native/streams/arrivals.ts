@@ -1,6 +1,6 @@
 import type { ByteReader } from "../../../common/bytes.js";
 import { Queue } from "../../../common/queue.js";
-import { Kind, violation } from "./records.js";
+import { StreamKind, violation } from "./records.js";
 
 const LARGEST_SLAB = 8 * 1024;
 const LARGEST_IN_SLAB = 512;
@@ -61,7 +61,8 @@ export class Arrivals {
 
   #allocate(kind: number, byteCount: number): Buffer {
     // A Uint8Array gets memory of its own, since users often take its `buffer` for the whole of it.
-    if (byteCount > LARGEST_IN_SLAB || kind === Kind.UINT8_ARRAY) return Buffer.allocUnsafeSlow(byteCount);
+    if (byteCount > LARGEST_IN_SLAB || kind === StreamKind.UINT8_ARRAY)
+      return Buffer.allocUnsafeSlow(byteCount);
     if (!this.#slab || this.#slabUsed + byteCount > this.#slab.length) {
       this.#slab = Buffer.alloc(this.#slab ? this.#largestSlab : LARGEST_IN_SLAB);
       this.#slabUsed = 0;

@@ -4,13 +4,13 @@ import { Queue } from "../../../common/queue.js";
 import { setDeadline } from "../../../common/waiting.js";
 import type { StreamWindow } from "../../../flow/stream-window.js";
 import { type Arrival, Arrivals } from "./arrivals.js";
-import type { StreamEnd, StreamHost } from "./host.js";
+import type { StreamDelegate, StreamEnd } from "./delegate.js";
 import {
   chunkTooLarge,
   costOf,
-  Kind,
   neverRead,
   readFailure,
+  StreamKind,
   sendSignal,
   streamError,
   violation,
@@ -80,7 +80,7 @@ export class ReceivedStream implements AsyncIterable<unknown> {
 /** The reading end of a stream. It grants the producer credit, and buffers the items that arrive. */
 export class IncomingStream implements StreamEnd {
   staysNarrow = false;
-  readonly #host: StreamHost;
+  readonly #delegate: StreamDelegate;
   readonly #id: number;
   readonly #onClosed: () => void;
   /** Cancels the timeout for a stream that nobody reads. It is dropped at the first read, to free the timer. */
@@ -94,11 +94,11 @@ export class IncomingStream implements StreamEnd {
   /** What the producer may still spend, as far as its records have arrived. */
   #credit = 0;
 
-  constructor(host: StreamHost, id: number, onClosed: () => void) {
-    this.#host = host;
+  constructor(delegate: StreamDelegate, id: number, onClosed: () => void) {
+    this.#delegate = delegate;
     this.#id = id;
     this.#onClosed = onClosed;
-    const timeoutMs = host.limits.unreadStreamTimeoutMs;
+    const timeoutMs = delegate.limits.unreadStreamTimeoutMs;
     this.#cancelDeadline = setDeadline(timeoutMs, () => this.release(neverRead(timeoutMs)));
   }
 
@@ -136,50 +136,51 @@ export class IncomingStream implements StreamEnd {
 
   receive(kind: number, body: ByteReader): void {
     const arrivals = this.#arrivals;
-    if (kind === Kind.FAILED) this.cut(readFailure(body));
+    if (kind === StreamKind.FAILED) this.cut(readFailure(body));
     else if (!arrivals) throw violation(`stream ${this.#id} was not started`);
-    else if (kind === Kind.MORE) arrivals.continue(body);
+    else if (kind === StreamKind.MORE) arrivals.continue(body);
     else if (arrivals.isMidChunk) throw violation(`a chunk of stream ${this.#id} is unfinished`);
-    else if (kind === Kind.END) this.#end("done");
-    else if (kind === Kind.THROWN) this.#end({ thrown: this.#readThrown(body) });
-    else if (kind === Kind.BUFFER || kind === Kind.UINT8_ARRAY) this.#admit(kind, body.u32(), body);
+    else if (kind === StreamKind.END) this.#end("done");
+    else if (kind === StreamKind.THROWN) this.#end({ thrown: this.#readThrown(body) });
+    else if (kind === StreamKind.BUFFER || kind === StreamKind.UINT8_ARRAY)
+      this.#admit(kind, body.u32(), body);
     else this.#admit(kind, body.remaining, body);
     this.#serveReads();
   }
 
   #start(): void {
-    this.#window = this.#host.connection.windows.open(this.staysNarrow);
+    this.#window = this.#delegate.connection.windows.open(this.staysNarrow);
     this.#arrivals = new Arrivals(this.#window.size);
     this.#cancelDeadline?.();
     this.#cancelDeadline = undefined;
-    this.#host.started();
-    this.#grant(Kind.START, this.#window.size);
+    this.#delegate.started();
+    this.#grant(StreamKind.START, this.#window.size);
   }
 
   #grant(kind: number, credit: number): void {
     this.#credit += credit;
-    sendSignal(this.#host.connection, kind, this.#id, credit);
+    sendSignal(this.#delegate.connection, kind, this.#id, credit);
   }
 
   #admit(kind: number, byteCount: number, body: ByteReader): void {
     if (this.#credit <= 0) throw violation(`stream ${this.#id} ran past its credit`);
     this.#credit -= costOf(kind, byteCount);
-    const { connection } = this.#host;
+    const { connection } = this.#delegate;
     if (byteCount > connection.maxRecordBytes) {
-      sendSignal(connection, Kind.CANCEL, this.#id);
+      sendSignal(connection, StreamKind.CANCEL, this.#id);
       this.cut(chunkTooLarge(byteCount, connection.maxRecordBytes));
       return;
     }
     const handles = connection.takeHandles?.()?.values;
     // A read waits only when nothing is buffered, so its value needs no copy.
-    const read = kind === Kind.ITEM ? this.#reads.shift() : undefined;
+    const read = kind === StreamKind.ITEM ? this.#reads.shift() : undefined;
     if (read) this.#deliver(read, kind, body, handles);
     else this.#arrivals?.start(kind, byteCount, body, handles);
   }
 
   #readThrown(body: ByteReader): unknown {
     try {
-      return this.#host.connection.readThrown(body);
+      return this.#delegate.connection.readThrown(body);
     } catch (failure) {
       return asStreamFailure(failure);
     }
@@ -207,21 +208,21 @@ export class IncomingStream implements StreamEnd {
       this.#cancel({ thrown });
     }
     const credit = this.#ending ? 0 : this.#window?.read(cost);
-    if (credit) this.#grant(Kind.CREDIT, credit);
+    if (credit) this.#grant(StreamKind.CREDIT, credit);
   }
 
   #valueOf(kind: number, item: Buffer | ByteReader, handles: Arrival["handles"]): unknown {
-    const { connection } = this.#host;
+    const { connection } = this.#delegate;
     if (item instanceof ByteReader) return connection.readValue(item, handles);
-    if (kind === Kind.BUFFER) return item;
-    if (kind === Kind.UINT8_ARRAY) return new Uint8Array(item.buffer, item.byteOffset, item.length);
+    if (kind === StreamKind.BUFFER) return item;
+    if (kind === StreamKind.UINT8_ARRAY) return new Uint8Array(item.buffer, item.byteOffset, item.length);
     return connection.readValue(new ByteReader(item), handles);
   }
 
   /** Ends the stream from this side, and drops what it had buffered. */
   #cancel(ending: Ending): void {
     const hadEnded = this.#ending !== undefined;
-    if (!hadEnded) sendSignal(this.#host.connection, Kind.CANCEL, this.#id);
+    if (!hadEnded) sendSignal(this.#delegate.connection, StreamKind.CANCEL, this.#id);
     const hadItems = this.#dropArrivals();
     if (!hadEnded) this.#end(ending);
     else if (hadItems || this.#ending === "done") this.#ending = ending;
@@ -232,7 +233,8 @@ export class IncomingStream implements StreamEnd {
     for (let arrival = this.#arrivals?.shift(); arrival; arrival = this.#arrivals?.shift()) {
       hadItems = true;
       const { kind, bytes, handles } = arrival;
-      if (kind === Kind.ITEM_WITH_STREAMS) this.#host.discard(() => this.#valueOf(kind, bytes, handles));
+      if (kind === StreamKind.ITEM_WITH_STREAMS)
+        this.#delegate.discard(() => this.#valueOf(kind, bytes, handles));
     }
     return hadItems;
   }
@@ -245,7 +247,7 @@ export class IncomingStream implements StreamEnd {
     this.#window?.close();
     this.#onClosed();
     for (const ended of this.#awaitingEnd ?? []) this.whenEnded(ended);
-    if (this.isStarted) this.#host.stopped();
+    if (this.isStarted) this.#delegate.stopped();
     this.#serveReads();
   }
 }

@@ -3,10 +3,10 @@ import { clockMs } from "../../../common/clock.js";
 import { ifPossible, RpcError } from "../../../common/errors.js";
 import { readerLeft } from "../../../common/reply-streams.js";
 import { finishesWithin, Waiters } from "../../../common/waiting.js";
-import type { StreamConnection, StreamEnd, StreamHost, StreamLimits, StreamOrigin } from "./host.js";
+import type { StreamConnection, StreamDelegate, StreamEnd, StreamLimits, StreamOrigin } from "./delegate.js";
 import { IncomingStream, ReceivedStream } from "./incoming.js";
 import { OutgoingStream } from "./outgoing.js";
-import { Kind, sendFailure, sendSignal, streamError, violation } from "./records.js";
+import { StreamKind, sendFailure, sendSignal, streamError, violation } from "./records.js";
 import { Replies } from "./replies.js";
 import { giveBack, takeStream } from "./sources.js";
 
@@ -18,7 +18,7 @@ interface Offer {
 }
 
 /** The streams of one connection. Each side numbers those that it produces. */
-export class StreamMux implements StreamHost {
+export class StreamMux implements StreamDelegate {
   readonly connection: StreamConnection;
   readonly limits: StreamLimits;
   readonly #outgoing = new Map<number, Offer>();
@@ -100,7 +100,7 @@ export class StreamMux implements StreamHost {
   accept(id: number): AsyncIterable<unknown> {
     if (this.#incoming.has(id)) throw violation(`stream ${id} came in two messages`);
     if (this.#incoming.size >= this.limits.maxOpenStreams) {
-      sendSignal(this.connection, Kind.CANCEL, id);
+      sendSignal(this.connection, StreamKind.CANCEL, id);
       throw this.#tooManyStreams();
     }
     const stream = new IncomingStream(this, id, () => this.#incoming.delete(id));
@@ -118,8 +118,8 @@ export class StreamMux implements StreamHost {
     try {
       const kind = body.u8();
       const id = body.u32();
-      if (kind <= Kind.CANCEL) this.#fromReader(kind, id, body);
-      else if (kind <= Kind.FAILED) this.#fromProducer(kind, id, body);
+      if (kind <= StreamKind.CANCEL) this.#fromReader(kind, id, body);
+      else if (kind <= StreamKind.FAILED) this.#fromProducer(kind, id, body);
       else throw violation(`its kind ${kind} is unknown`);
     } catch (thrown) {
       throw thrown instanceof RpcError && thrown.code === "UNDECODABLE"
@@ -170,12 +170,12 @@ export class StreamMux implements StreamHost {
 
   #fromReader(kind: number, id: number, body: ByteReader): void {
     const stream = this.#outgoing.get(id)?.stream;
-    if (kind === Kind.CANCEL) {
+    if (kind === StreamKind.CANCEL) {
       stream?.cancel(readerLeft());
       return;
     }
     const credit = body.u32();
-    if (kind === Kind.CREDIT) stream?.grant(credit);
+    if (kind === StreamKind.CREDIT) stream?.grant(credit);
     else if (stream) stream.start(credit);
     else sendFailure(this.connection, id, this.#alreadyReleased());
   }
@@ -183,7 +183,7 @@ export class StreamMux implements StreamHost {
   #fromProducer(kind: number, id: number, body: ByteReader): void {
     const stream = this.#incoming.get(id);
     if (stream) stream.receive(kind, body);
-    else if (kind === Kind.ITEM_WITH_STREAMS)
+    else if (kind === StreamKind.ITEM_WITH_STREAMS)
       this.discard(() => this.connection.readValue(body, this.connection.takeHandles?.()?.values));
   }
 

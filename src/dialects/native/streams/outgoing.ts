@@ -5,13 +5,13 @@ import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError } from "../../../common/errors.js";
 import { currentTurn, nextTurn, setDeadline, Waiters } from "../../../common/waiting.js";
 import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
-import type { Attached, StreamConnection, StreamEnd, StreamHost } from "./host.js";
+import type { Attached, StreamConnection, StreamDelegate, StreamEnd } from "./delegate.js";
 import {
   chunkTooLarge,
   costOf,
   HEAD_BYTES,
-  Kind,
   neverRead,
+  StreamKind,
   sendFailure,
   sendSignal,
   startRecord,
@@ -35,7 +35,7 @@ type OnClosed = (reason: RpcError | undefined) => void;
 export class OutgoingStream implements StreamEnd {
   /** The key whose reply holds the stream, if a key made it. */
   keeper: StreamKeeper | undefined = undefined;
-  readonly #host: StreamHost;
+  readonly #delegate: StreamDelegate;
   readonly #connection: StreamConnection;
   readonly #id: number;
   readonly #source: Source;
@@ -53,13 +53,13 @@ export class OutgoingStream implements StreamEnd {
   #turnStart = 0;
   #onLost: ((reason: RpcError) => void) | undefined;
 
-  constructor(host: StreamHost, id: number, source: Source, onClosed: OnClosed) {
-    this.#host = host;
-    this.#connection = host.connection;
+  constructor(delegate: StreamDelegate, id: number, source: Source, onClosed: OnClosed) {
+    this.#delegate = delegate;
+    this.#connection = delegate.connection;
     this.#id = id;
     this.#source = source;
     this.#onClosed = onClosed;
-    const timeoutMs = host.limits.unreadStreamTimeoutMs;
+    const timeoutMs = delegate.limits.unreadStreamTimeoutMs;
     this.#cancelDeadline = setDeadline(timeoutMs, () => this.release(neverRead(timeoutMs)));
   }
 
@@ -78,7 +78,7 @@ export class OutgoingStream implements StreamEnd {
   /** Counts the stream as running even before it is read. `onLost` is called if it is cut short. */
   trackSent(onLost: (reason: RpcError) => void): void {
     this.#onLost = onLost;
-    this.#host.started();
+    this.#delegate.started();
   }
 
   start(credit: number): void {
@@ -87,7 +87,7 @@ export class OutgoingStream implements StreamEnd {
     this.#credit = credit;
     this.#cancelDeadline?.();
     this.#cancelDeadline = undefined;
-    if (!this.#onLost) this.#host.started();
+    if (!this.#onLost) this.#delegate.started();
     void inScope(this.#scope, () => this.#pump());
   }
 
@@ -124,7 +124,7 @@ export class OutgoingStream implements StreamEnd {
     this.#cancelDeadline?.();
     this.#credited.wake();
     this.#onClosed(reason);
-    if (wasRunning) this.#host.stopped();
+    if (wasRunning) this.#delegate.stopped();
   }
 
   async #pump(): Promise<void> {
@@ -182,13 +182,14 @@ export class OutgoingStream implements StreamEnd {
 
   #sendItem(value: unknown): void {
     const connection = this.#connection;
-    const writer = startRecord(connection, Kind.ITEM, this.#id);
+    const writer = startRecord(connection, StreamKind.ITEM, this.#id);
     const start = writer.position;
-    let kind: number = Kind.ITEM;
+    let kind: number = StreamKind.ITEM;
     try {
       const attached = this.#scope ? this.#writeInScope(writer, value) : connection.writeValue(writer, value);
       // Handles add no bytes to the record but may be large, so they cost the same extra credit as nested streams.
-      if (attached?.streamIds.length || attached?.handleBytes !== undefined) kind = Kind.ITEM_WITH_STREAMS;
+      if (attached?.streamIds.length || attached?.handleBytes !== undefined)
+        kind = StreamKind.ITEM_WITH_STREAMS;
     } catch (thrown) {
       connection.dropRecord(writer);
       this.release(unsendable("an item", thrown));
@@ -216,7 +217,7 @@ export class OutgoingStream implements StreamEnd {
     for (let at = 0; at < bytes.length; at += size) {
       if (at > 0 && !this.#isReady(true) && !(await this.#whenReady(true))) return;
       const piece = bytes.subarray(at, at + size);
-      this.#startChunk(Kind.BUFFER, piece.length, piece);
+      this.#startChunk(StreamKind.BUFFER, piece.length, piece);
     }
   }
 
@@ -227,14 +228,14 @@ export class OutgoingStream implements StreamEnd {
     if (length > maxRecordBytes) return this.release(chunkTooLarge(length, maxRecordBytes));
     const size = this.#pieceBytes;
     this.#startChunk(
-      Buffer.isBuffer(chunk) ? Kind.BUFFER : Kind.UINT8_ARRAY,
+      Buffer.isBuffer(chunk) ? StreamKind.BUFFER : StreamKind.UINT8_ARRAY,
       length,
       chunk.subarray(0, size),
     );
     for (let at = size; at < length; at += size) {
       if (!this.#isReady(false) && !(await this.#whenReady(false))) return;
       const piece = chunk.subarray(at, at + size);
-      const writer = startRecord(this.#connection, Kind.MORE, this.#id);
+      const writer = startRecord(this.#connection, StreamKind.MORE, this.#id);
       writer.raw(piece);
       this.#turnBytes += piece.length;
       this.#connection.sendRecord(writer, this.#id);
@@ -251,7 +252,7 @@ export class OutgoingStream implements StreamEnd {
   }
 
   #end(): Promise<void> {
-    sendSignal(this.#connection, Kind.END, this.#id);
+    sendSignal(this.#connection, StreamKind.END, this.#id);
     return this.#closeOnceWritten();
   }
 
@@ -262,7 +263,7 @@ export class OutgoingStream implements StreamEnd {
   }
 
   #sendThrown(thrown: unknown): void {
-    const writer = startRecord(this.#connection, Kind.THROWN, this.#id);
+    const writer = startRecord(this.#connection, StreamKind.THROWN, this.#id);
     try {
       this.#connection.writeThrown(writer, thrown);
     } catch (failure) {

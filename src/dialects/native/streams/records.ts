@@ -1,11 +1,11 @@
 import type { ByteReader, ByteWriter } from "../../../common/bytes.js";
 import { ERROR_CODES, RpcError, type RpcErrorCode } from "../../../common/errors.js";
 import { printable } from "../../../common/text.js";
-import type { StreamConnection } from "./host.js";
+import type { StreamConnection } from "./delegate.js";
 
 // The bytes of stream records, and the costs that both ends count alike. See docs/protocol.md.
 
-export const Kind = {
+export const StreamKind = {
   // From the reader.
   START: 0,
   CREDIT: 1,
@@ -32,7 +32,7 @@ const NESTING_SURCHARGE = 32 * 1024;
 const LONGEST_FAILURE_TEXT = 300;
 
 export function costOf(kind: number, byteCount: number): number {
-  return byteCount + (kind === Kind.ITEM_WITH_STREAMS ? NESTING_SURCHARGE : ITEM_SURCHARGE);
+  return byteCount + (kind === StreamKind.ITEM_WITH_STREAMS ? NESTING_SURCHARGE : ITEM_SURCHARGE);
 }
 
 export function startRecord(connection: StreamConnection, kind: number, id: number): ByteWriter {
@@ -45,11 +45,11 @@ export function startRecord(connection: StreamConnection, kind: number, id: numb
 export function sendSignal(connection: StreamConnection, kind: number, id: number, credit?: number): void {
   const writer = startRecord(connection, kind, id);
   if (credit !== undefined) writer.i32(credit);
-  connection.sendRecord(writer, kind > Kind.CANCEL ? id : undefined);
+  connection.sendRecord(writer, kind > StreamKind.CANCEL ? id : undefined);
 }
 
 export function sendFailure(connection: StreamConnection, id: number, { code, message }: RpcError): void {
-  const writer = startRecord(connection, Kind.FAILED, id);
+  const writer = startRecord(connection, StreamKind.FAILED, id);
   writer.string(code);
   writer.string(message.slice(0, LONGEST_FAILURE_TEXT));
   connection.sendRecord(writer, id);

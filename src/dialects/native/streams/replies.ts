@@ -1,5 +1,5 @@
 import type { RpcError } from "../../../common/errors.js";
-import type { StreamOrigin } from "./host.js";
+import type { StreamOrigin } from "./delegate.js";
 import type { OutgoingStream } from "./outgoing.js";
 
 interface Reply {

@@ -9,20 +9,20 @@ import { WeakValueMap } from "../common/weak-value-map.js";
 import type { MessageQueue } from "../dialects/connection.js";
 import type { ThreadConnection } from "./connection.js";
 import { HandlerScopes } from "./handler-scopes.js";
-import type { Loan, Loans } from "./handles.js";
+import type { Ticket, Tickets } from "./handles.js";
 import { emptyCopy } from "./java-objects.js";
-import type { HostMethods, RelayTerms } from "./protocol.js";
+import type { HostMethods, RelayHeader } from "./protocol.js";
 
-type LentRoute = Route & { peer: Peer };
+type TicketRoute = Route & { peer: Peer };
 
 /** A guest's copies of the host's peers, refs and Java objects. Calls to those refs go by way of the host. */
-export class Borrowed implements Loans, MessageQueue {
+export class GuestCopies implements Tickets, MessageQueue {
   host!: ThreadConnection<HostMethods>;
   readonly scopes = new HandlerScopes((request) => this.host.tell("forgetScope", request));
   readonly #caller: Caller;
-  readonly #loans = new WeakMap<object, number>();
-  readonly #routes = new WeakValueMap<number, LentRoute>();
-  readonly #collected = new FinalizationRegistry<number>((loan) => this.host.tell("giveBack", loan));
+  readonly #tickets = new WeakMap<object, number>();
+  readonly #routes = new WeakValueMap<number, TicketRoute>();
+  readonly #collected = new FinalizationRegistry<number>((ticket) => this.host.tell("giveBack", ticket));
   readonly #peers = new WeakValueMap<string, Peer>();
   readonly #awaitingCredit = new Waitlist<string>();
 
@@ -30,30 +30,30 @@ export class Borrowed implements Loans, MessageQueue {
     this.#caller = caller;
   }
 
-  /** One object for each peer, so that `===` works. */
+  /** Returns the same object each time for one peer, so that `===` works. */
   peer(copy: Peer): Peer {
     const peer = this.#peers.get(copy.id) ?? copy;
     this.#peers.set(peer.id, peer);
     return peer;
   }
 
-  refMoved(loan: number, peer: Peer): void {
-    const route = this.#routes.get(loan);
+  refMoved(ticket: number, peer: Peer): void {
+    const route = this.#routes.get(ticket);
     if (route) route.peer = this.peer(peer);
   }
 
-  restore({ loan, ref, java }: Loan): object {
+  restore({ ticket, ref, java }: Ticket): object {
     const copy = ref
-      ? this.#routeFor(loan, this.peer(ref.peer))
-      : emptyCopy(java as NonNullable<Loan["java"]>);
-    this.#loans.set(copy, loan);
-    this.#collected.register(copy, loan);
+      ? this.#routeFor(ticket, this.peer(ref.peer))
+      : emptyCopy(java as NonNullable<Ticket["java"]>);
+    this.#tickets.set(copy, ticket);
+    this.#collected.register(copy, ticket);
     return ref ? new EndpointRef(this.#caller, copy as Route, ref.name, ref.address) : copy;
   }
 
-  describe(value: object): Loan {
-    const loan = this.#loans.get(value instanceof EndpointRef ? value.route : value);
-    if (loan !== undefined) return { loan };
+  describe(value: object): Ticket {
+    const ticket = this.#tickets.get(value instanceof EndpointRef ? value.route : value);
+    if (ticket !== undefined) return { ticket };
     throw new RpcError(
       "UNENCODABLE",
       "A ref or a JavaObject cannot leave a thread unless it came from the endpoint's env",
@@ -67,37 +67,37 @@ export class Borrowed implements Loans, MessageQueue {
 
   detach(): void {}
 
-  #routeFor(loan: number, peer: Peer): LentRoute {
+  #routeFor(ticket: number, peer: Peer): TicketRoute {
     const { native } = this.host;
-    // The loan picks the endpoint. The name only gives each endpoint its own credit, and may be cut short.
+    // The ticket picks the endpoint. The name only gives each endpoint its own credit, and may be cut short.
     const nameOf = ({ name }: EndpointAddress): string =>
       `to ${route.peer.id} ${name}`.slice(0, 300).toWellFormed();
     const to = (target: EndpointAddress): EndpointAddress => ({ name: nameOf(target), address: undefined });
-    const terms = (metadata: Metadata | undefined, waitForPeer = false): Metadata => {
-      const all: RelayTerms = [loan, this.scopes.request ?? null, waitForPeer, metadata ?? null];
-      return { terms: JSON.stringify(all) };
+    const header = (metadata: Metadata | undefined, waitForPeer = false): Metadata => {
+      const all: RelayHeader = [ticket, this.scopes.request ?? null, waitForPeer, metadata ?? null];
+      return { header: JSON.stringify(all) };
     };
-    const route: LentRoute = {
+    const route: TicketRoute = {
       peer,
       ask(ask, message): void {
-        // The host keeps the time, since it alone knows how far the ask got.
+        // The host runs the ask's timeout, since only the host knows how far the ask got.
         ask.stopClock();
         native.writeAsk(
           to(ask.target),
           message,
-          terms(ask.metadata, ask.options?.waitForPeer),
+          header(ask.metadata, ask.options?.waitForPeer),
           ask,
           ask.timeoutMs,
         );
       },
       send(target, message, metadata): boolean {
-        native.writeSend(to(target), message, terms(metadata));
+        native.writeSend(to(target), message, header(metadata));
         return native.canWrite(nameOf(target));
       },
       whenRoom: (target, resume) =>
         native.canWrite(nameOf(target)) ? undefined : this.#awaitingCredit.add(nameOf(target), resume),
     };
-    this.#routes.set(loan, route);
+    this.#routes.set(ticket, route);
     return route;
   }
 }

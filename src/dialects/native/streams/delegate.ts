@@ -63,7 +63,7 @@ export interface StreamEnd {
 }
 
 /** What the streams of one connection share. */
-export interface StreamHost {
+export interface StreamDelegate {
   readonly connection: StreamConnection;
   readonly limits: StreamLimits;
   /** Decodes an item that nobody will see, and releases the streams in it. */
