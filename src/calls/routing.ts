@@ -44,15 +44,11 @@ export interface RoutingParts {
   keep(message: unknown, route: Route | undefined): KeptMessage;
 }
 
-interface RouteWithCalls {
-  failWaiting(error: RpcError): void;
-}
-
 /** What the routes of an env's groups and keys share, and their part in its shutdown. */
 export class Routing {
   readonly parts: RoutingParts;
   /** The routes in which calls wait. */
-  readonly waiting = new Set<RouteWithCalls>();
+  readonly waiting = new Set<{ failWaiting(error: RpcError): void }>();
   /** Why the env has stopped routing. Once this is set, no call begins or is retried. */
   stopReason: RpcError | undefined;
   /** True while connections close in good order. A written send is then no dead letter for lack of an answer. */

@@ -11,6 +11,11 @@ export class Bag<T extends Slotted> {
     return this.#items.length;
   }
 
+  /** The items themselves, not copied. Their order changes when any is deleted. */
+  get items(): readonly T[] {
+    return this.#items;
+  }
+
   add(item: T): void {
     item.slot = this.#items.push(item) - 1;
   }

@@ -12,8 +12,8 @@ import { RpcError } from "../common/errors.js";
 
 export type KeyState = "absent" | "starting" | "serving" | "stopping";
 
-/** The user's code that a start or a stop is waiting for. Each step has hookTimeoutMs. */
-export type Step = "create" | "onStart" | "handler" | "onStop";
+/** The user's code that a start or a stop is waiting for. Each stage has hookTimeoutMs. */
+export type Stage = "create" | "onStart" | "handler" | "onStop";
 
 /** What a key's life can ask and have done. `Right` is the right to run the key here. */
 export interface KeyActions<Right> {
@@ -30,8 +30,8 @@ export interface KeyActions<Right> {
   failAccepted(error: RpcError): void;
   /** Fires the endpoint's signals, and never runs its code again. */
   abandon(): void;
-  /** Warns that `step` has run out of time, and returns the error for a start that it has failed. */
-  overran(step: Step): RpcError;
+  /** Warns that `stage` has run out of time, and returns the error for a start that it has failed. */
+  overran(stage: Stage): RpcError;
   /** Has `timedOut` called after hookTimeoutMs, in place of any earlier deadline. */
   setDeadline(): void;
   clearDeadline(): void;
@@ -43,7 +43,7 @@ export interface KeyActions<Right> {
 export class KeyLife<Right> {
   state: KeyState = "absent";
   readonly #key: KeyActions<Right>;
-  #step: Step | undefined = undefined;
+  #stage: Stage | undefined = undefined;
   /** The next endpoint is to start even if no message waits. */
   #isWanted = false;
 
@@ -57,7 +57,7 @@ export class KeyLife<Right> {
   }
 
   get #isInStart(): boolean {
-    return this.#step === "create" || this.#step === "onStart";
+    return this.#stage === "create" || this.#stage === "onStart";
   }
 
   /** Starts an endpoint if it can. Call this when a message begins to wait, or `claim` may give a new answer. */
@@ -75,15 +75,15 @@ export class KeyLife<Right> {
     if (this.state === "absent" && !key.hasWaiting) key.forget();
   }
 
-  /** The user's code for `step` begins. A handler has a deadline only once the stop has begun. */
-  entered(step: Step): void {
-    if (step === "handler" && this.state !== "stopping") return;
-    this.#step = step;
+  /** The user's code for `stage` begins. A handler has a deadline only once the stop has begun. */
+  entered(stage: Stage): void {
+    if (stage === "handler" && this.state !== "stopping") return;
+    this.#stage = stage;
     this.#key.setDeadline();
   }
 
   started(): void {
-    this.#step = undefined;
+    this.#stage = undefined;
     this.#key.clearDeadline();
     if (this.state === "starting") this.state = "serving";
     else this.entered("handler");
@@ -114,8 +114,8 @@ export class KeyLife<Right> {
   }
 
   timedOut(): void {
-    if (!this.#step) return;
-    const error = this.#key.overran(this.#step);
+    if (!this.#stage) return;
+    const error = this.#key.overran(this.#stage);
     const isInStart = this.#isInStart;
     this.stop();
     if (isInStart) this.#key.failAccepted(error);
@@ -127,7 +127,7 @@ export class KeyLife<Right> {
   /** The endpoint has run onStop, and has no detached work and no open stream. */
   ended(): void {
     this.state = "absent";
-    this.#step = undefined;
+    this.#stage = undefined;
     this.#key.clearDeadline();
     this.review();
   }

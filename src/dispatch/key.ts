@@ -5,7 +5,7 @@ import type { Backlog } from "./backlog.js";
 import { FamilyMember, type MemberOwner } from "./family-member.js";
 import type { Fence } from "./family-setup.js";
 import type { InboxMessage } from "./inbox-message.js";
-import { type KeyActions, KeyLife, type Step } from "./key-life.js";
+import { type KeyActions, KeyLife, type Stage } from "./key-life.js";
 import { LocalAsk, LocalRoute } from "./local-route.js";
 import { isThenable, startFailed } from "./outcomes.js";
 
@@ -118,8 +118,8 @@ export class Key implements KeyActions<Fence> {
     this.#member.abandon(new RpcError("TIMEOUT", text));
   }
 
-  overran(step: Step): RpcError {
-    const what = this.#member.inbox.lifecycle.state === "stopped" ? "detached work" : step;
+  overran(stage: Stage): RpcError {
+    const what = this.#member.inbox.lifecycle.state === "stopped" ? "detached work" : stage;
     const text = `its ${what} did not end within hookTimeoutMs (${this.#owner.setup.hookTimeoutMs})`;
     this.#owner.reportOverrun(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
     return startFailed(this.name, new RpcError("TIMEOUT", text));

@@ -5,13 +5,13 @@ import type { HandlerContext, HookContext } from "./context.js";
 import { type Endpoint, HOOKS, type Hook, type HookName } from "./endpoint.js";
 import { isThenable, Refusal } from "./outcomes.js";
 
-type Handle = (message: unknown, context: HandlerContext) => unknown;
+type Handler = (message: unknown, context: HandlerContext) => unknown;
 type Side = "receive" | "receiveAndReply";
 
 /** The object that a user gives to `setupEndpoint`, once it has been checked. */
 type Definition = { readonly concurrency?: number } & {
   readonly [Name in HookName]?: (...parameters: unknown[]) => unknown;
-} & { readonly [Name in Side]?: Handle | Record<string, Handle> };
+} & { readonly [Name in Side]?: Handler | Record<string, Handler> };
 
 const LIKE_A_HOOK = /^(on[A-Z]|rec[ei]+ves?($|And))/;
 
@@ -39,14 +39,14 @@ function hasClassMethods(table: object): boolean {
 /** Calls the handlers and hooks of the user's object. */
 export class UserEndpoint implements Endpoint {
   readonly #definition: Definition;
-  readonly #handleAsk: Handle;
-  readonly #handleSend: Handle;
+  readonly #handleAsk: Handler;
+  readonly #handleSend: Handler;
 
   constructor(name: string, definition: unknown) {
     checkDefinition(name, definition);
     this.#definition = definition;
-    this.#handleAsk = toHandle(name, definition, "receiveAndReply");
-    this.#handleSend = toHandle(name, definition, "receive");
+    this.#handleAsk = toHandler(name, definition, "receiveAndReply");
+    this.#handleSend = toHandler(name, definition, "receive");
   }
 
   get concurrency(): number {
@@ -92,11 +92,11 @@ function checkDefinition(name: string, endpoint: unknown): asserts endpoint is D
 }
 
 /** One function for all of an endpoint's asks, or all of its sends. */
-function toHandle(name: string, endpoint: Definition, side: Side): Handle {
+function toHandler(name: string, endpoint: Definition, side: Side): Handler {
   const handlers = endpoint[side] ?? {};
   if (typeof handlers === "function") return handlers.bind(endpoint);
-  let table: Map<unknown, Handle> | undefined;
-  for (const [type, handler] of Object.entries<Handle & { [IN_TABLE]?: Handle }>(handlers)) {
+  let table: Map<unknown, Handler> | undefined;
+  for (const [type, handler] of Object.entries<Handler & { [IN_TABLE]?: Handler }>(handlers)) {
     // Most endpoints leave one side empty, and with many endpoints an empty Map for each adds up.
     table ??= new Map();
     table.set(type, (handler[IN_TABLE] ?? handler).bind(handlers));

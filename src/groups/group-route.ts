@@ -30,7 +30,7 @@ const SPARE_ATTEMPTS = 5;
 const LAST_ANSWERS_MS = 2000;
 
 /** What the routes of one group share. */
-export interface RouteOwner {
+export interface RouteDelegate {
   readonly routing: Routing;
   readonly members: Members;
   readonly waitingTotal: WaitingTotal;
@@ -49,9 +49,9 @@ export interface RouteOwner {
 
 /** A way to a group's members. A call that finds none ready has them checked, as a ref's call dials its peer. */
 export abstract class GroupRoute extends ChoosingRoute<Member> {
-  protected readonly group: RouteOwner;
+  protected readonly group: RouteDelegate;
 
-  constructor(group: RouteOwner, keepsOrder: boolean) {
+  constructor(group: RouteDelegate, keepsOrder: boolean) {
     super(group.routing, group.waitingTotal, keepsOrder);
     this.group = group;
   }
@@ -110,7 +110,7 @@ export class AnyMemberRoute extends GroupRoute {
   /** The members at which a send has found no room. */
   readonly #full = new Set<Member>();
 
-  constructor(group: RouteOwner) {
+  constructor(group: RouteDelegate) {
     super(group, false);
   }
 
@@ -150,7 +150,7 @@ export class KeyRoute extends GroupRoute {
   readonly #keyHash: number;
   readonly #inUse: Map<number, KeyRoute>;
 
-  constructor(group: RouteOwner, keyHash: number, inUse: Map<number, KeyRoute>) {
+  constructor(group: RouteDelegate, keyHash: number, inUse: Map<number, KeyRoute>) {
     super(group, true);
     this.#keyHash = keyHash;
     this.#inUse = inUse;
@@ -206,7 +206,7 @@ export class MemberRoute extends GroupRoute {
   readonly #asked: Map<string, MemberRoute>;
 
   /** The routes of one `askAll` share `asked`, which has the first route to reach each endpoint. */
-  constructor(group: RouteOwner, member: Member, asked: Map<string, MemberRoute>) {
+  constructor(group: RouteDelegate, member: Member, asked: Map<string, MemberRoute>) {
     super(group, false);
     this.#member = member;
     this.#asked = asked;
@@ -244,7 +244,7 @@ export class MemberRoute extends GroupRoute {
 
 /** Holds a message until the group has its first list of members, and answers with it as it was at the call. */
 export class FirstListRoute extends GroupRoute {
-  constructor(group: RouteOwner) {
+  constructor(group: RouteDelegate) {
     super(group, false);
   }
 

@@ -10,7 +10,7 @@ import { quote } from "../common/text.js";
 import { finishesWithin, Waiters } from "../common/waiting.js";
 import { Discovery } from "./discovery.js";
 import type { GroupStats } from "./group-ref.js";
-import { AnyMemberRoute, type GroupRoute, KeyRoute, type RouteOwner } from "./group-route.js";
+import { AnyMemberRoute, type GroupRoute, KeyRoute, type RouteDelegate } from "./group-route.js";
 import type { Member } from "./member.js";
 import { Members, type MembersParts } from "./members.js";
 import { RetryBudget } from "./retry-budget.js";
@@ -28,7 +28,7 @@ export interface GroupParts extends MembersParts {
 }
 
 /** Joins the parts of one group: its members, where they come from, and its routes to them. */
-export class Group implements RouteOwner {
+export class Group implements RouteDelegate {
   readonly name: string;
   readonly routing: Routing;
   readonly members: Members;

@@ -1,5 +1,6 @@
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import type { PeerRoute } from "../calls/routing.js";
+import { Bag } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import type { Events, MemberState } from "../common/events.js";
 import { Waiters } from "../common/waiting.js";
@@ -23,8 +24,7 @@ export class Members implements MemberDelegate {
   readonly #listed = new Map<string, Member>();
   /** The members that are listed or still leaving, each with the state that was last reported. */
   readonly #reported = new Map<Member, MemberState>();
-  /** The members that can be picked. Each member's `slot` is its index in this array. */
-  readonly #ready: Member[] = [];
+  readonly #ready = new Bag<Member>();
   /** New members that joined while none was ready. Their keys wait for them, and do not go to a quicker member. */
   readonly #awaited = new Set<Member>();
   readonly #ejected = new Set<Member>();
@@ -51,14 +51,15 @@ export class Members implements MemberDelegate {
 
   /** A ready member, if there is one. A member in `avoided` is given only if there is no choice. */
   pick(avoided: ReadonlySet<Member> | undefined): Member | undefined {
-    const drawn = lessLoadedOfTwo(this.#ready);
+    const drawn = lessLoadedOfTwo(this.#ready.items);
     if (!drawn || !avoided?.has(drawn)) return drawn;
-    return lessLoadedOfTwo(this.#ready.filter((each) => !avoided.has(each))) ?? drawn;
+    return lessLoadedOfTwo(this.#ready.items.filter((each) => !avoided.has(each))) ?? drawn;
   }
 
   /** The member that a key belongs to, if that is ready. */
   ownerOf(keyHash: number): Member | undefined {
-    const owner = ownerOf(keyHash, this.#awaited.size > 0 ? [...this.#ready, ...this.#awaited] : this.#ready);
+    const ready = this.#ready.items;
+    const owner = ownerOf(keyHash, this.#awaited.size > 0 ? [...ready, ...this.#awaited] : ready);
     return owner?.state === "ready" ? owner : undefined;
   }
 
@@ -71,7 +72,7 @@ export class Members implements MemberDelegate {
       if (this.#listed.has(id)) continue;
       const member = new Member(id, ref, this.#parts.routeOf(ref), this);
       this.#listed.set(id, member);
-      if (this.#ready.length === 0) this.#awaited.add(member);
+      if (this.#ready.size === 0) this.#awaited.add(member);
       this.#report(member);
       void member.readiness.follow(ref, this.#parts);
     }
@@ -94,24 +95,19 @@ export class Members implements MemberDelegate {
 
   changed(member: Member): void {
     const { state } = member;
-    const ready = this.#ready;
-    if (state === "ready" && ready[member.slot] !== member) member.slot = ready.push(member) - 1;
-    if (state !== "ready" && ready[member.slot] === member) {
-      const last = ready.pop() as Member;
-      last.slot = member.slot;
-      if (last !== member) ready[last.slot] = last;
-    }
+    if (state !== "ready") this.#ready.delete(member);
+    else if (this.#ready.items[member.slot] !== member) this.#ready.add(member);
     if (state === "ejected") this.#ejected.add(member);
     else this.#ejected.delete(member);
     this.#awaited.delete(member);
     this.#report(member);
     // A member that keeps failing is still better than none.
-    if (ready.length === 0) for (const each of [...this.#ejected]) this.#readmit(each);
+    if (this.#ready.size === 0) for (const each of [...this.#ejected]) this.#readmit(each);
     this.#changed(member);
   }
 
   keepsFailing(member: Member): void {
-    if (!this.#ready.some((each) => each !== member)) return;
+    if (!this.#ready.items.some((each) => each !== member)) return;
     this.ejections++;
     member.ejection = setTimeout(() => this.#readmit(member), member.history.eject(clockMs())).unref();
     this.changed(member);

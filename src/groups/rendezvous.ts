@@ -1,6 +1,8 @@
 // Every process and every release must place a key alike, so these hashes never change.
 // A member's id is its endpoint's URI, such as `spark://pricing@10.0.0.1:7077`.
 
+import { mix } from "../common/hash.js";
+
 export interface Hashed {
   readonly id: string;
   /** The result of `hashOf(id)`, kept so that it is computed once. */
@@ -11,7 +13,7 @@ export interface Hashed {
 export function hashOf(text: string): number {
   let hash = 0x811c9dc5;
   for (const byte of Buffer.from(text)) hash = Math.imul(hash ^ byte, 0x01000193);
-  return mix(hash);
+  return mix(hash) | 0;
 }
 
 /** The candidate that scores highest for this key. Removing any other candidate does not change the result. */
@@ -19,17 +21,10 @@ export function ownerOf<T extends Hashed>(keyHash: number, candidates: readonly 
   let owner: T | undefined;
   let best = -1;
   for (const candidate of candidates) {
-    const score = mix(keyHash ^ candidate.hash) >>> 0;
+    const score = mix(keyHash ^ candidate.hash);
     if (score < best || (score === best && candidate.id > (owner as T).id)) continue;
     owner = candidate;
     best = score;
   }
   return owner;
-}
-
-/** MurmurHash3's 32-bit finalizer. */
-function mix(value: number): number {
-  const first = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
-  const second = Math.imul(first ^ (first >>> 13), 0xc2b2ae35);
-  return second ^ (second >>> 16);
 }
