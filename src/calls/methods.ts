@@ -11,7 +11,7 @@ interface Callee {
 
 type Kind = "ask" | "send";
 
-/** `await`, JSON, Jest and pino look for these on any object, and go on to make calls if they find one. */
+/** Names that cannot be methods: `await`, JSON, Jest and pino look for them on any object, and would make calls. */
 const PROBES = ["then", "toJSON", "asymmetricMatch", "hasAttribute", "setHeader", "socket"] as const;
 /** Matches the properties by which libraries know their own objects, such as `_isMockFunction` and `$$typeof`. */
 const MARK = /^[_$@]/;

@@ -19,7 +19,7 @@ export function shardsFor(host: string, hosts: readonly string[], name: string, 
   for (let shard = 0; shard < shards; shard++) {
     const seed = hash(`${name}/${shard}`);
     const weight = mix(seed ^ own);
-    // This ends at the first heavier host, which takes a few steps however many hosts there are.
+    // The search stops at the first heavier host, and so takes only a few steps however many hosts there are.
     const isBeaten = rivals.some((rival) =>
       rival.hash === own ? rival.winsTies : mix(seed ^ rival.hash) > weight,
     );

@@ -6,7 +6,7 @@ import type { Lease } from "./lease.js";
 import type { ClusterStore } from "./store.js";
 import { LONGEST_RETRY_MS, type View } from "./view.js";
 
-/** One cluster's part of a store, and this process's copy of it. */
+/** Where a cluster lives: its store, its prefix there, and this process's copy of its records. */
 export interface Place {
   readonly store: ClusterStore;
   readonly prefix: string;

@@ -3,7 +3,7 @@ import type { StateStore } from "../durable/store.js";
 export interface StoreEntry {
   readonly key: string;
   readonly value: string;
-  /** Set when the key is created, and higher than that of any key that was created before. */
+  /** The store's revision when the key was created. It is higher than that of any key created before. */
   readonly revision: bigint;
 }
 

@@ -53,7 +53,7 @@ export class Payloads {
   // There are several scratch writers, because a getter in a message may itself send a message.
   readonly #writers: ByteWriter[] = [];
 
-  /** Only a thread's payloads have `attachesBinary`. They can also hold a SharedArrayBuffer. */
+  /** `attachesBinary` is given only for a thread, and picks the binary data that travels beside the payload. */
   constructor(
     { maxDepth, maxValues, maxMessageBytes }: PayloadLimits,
     classes: PayloadClasses,

@@ -8,7 +8,7 @@ export type RefHome = "sender" | "receiver" | "third";
 export interface RefResolver {
   /** Where this env listens. */
   readonly localAddress: RpcAddress | undefined;
-  /** Call for each ref that is sent. Throws if the peer could not reach it. */
+  /** Says whose endpoint a ref names, as the ref is sent. Throws if the peer could not reach that endpoint. */
   export(ref: EndpointRef): RefHome;
   local(name: string): EndpointRef;
   ofPeer(name: string): EndpointRef;

@@ -12,7 +12,7 @@ import {
 import type { TransportClient } from "../transport/client.js";
 import { FrameType } from "../wire/frames.js";
 
-/** Each endpoint has a lane for our messages to it or for its replies, and each stream has one. */
+/** The kinds of lane, or queue for the link: our messages to an endpoint, an endpoint's replies, and a stream. */
 export const LaneKind = { messages: "m", replies: "r", stream: "s" } as const;
 type LaneKind = (typeof LaneKind)[keyof typeof LaneKind];
 

@@ -213,7 +213,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     for (const stream of [...this.#streams]) stream.release(reason);
   }
 
-  /** The same outcome, with the fence checked once it is known. */
+  /** Passes a handler's outcome on, after checking that the key is still ours once the outcome is known. */
   #fenced(kind: "ask" | "send", outcome: unknown): unknown {
     if (outcome instanceof DetachedReply) {
       return new DetachedReply(this.#fenced(kind, outcome.promise) as Promise<unknown>);

@@ -28,7 +28,7 @@ export interface FamilySetup {
   readonly idleMs: number;
   readonly maxEndpoints: number;
   readonly hookTimeoutMs: number;
-  /** Only a durable endpoint takes an ask that has an idempotency key. */
+  /** Whether the endpoints are durable. Only those take an ask that has an idempotency key. */
   readonly isDurable: boolean;
   refTo(name: string): EndpointRef;
   /** The fence for an endpoint that starts now, or a promise after which to ask again. It throws to refuse. */

@@ -20,7 +20,7 @@ export interface KeyOwner extends MemberOwner {
   forget(key: Key): void;
 }
 
-/** One key of a family: its current endpoint, and the messages that wait for the next. It does what its life decides. */
+/** One key of a family: its current endpoint, and the messages that wait for the next. KeyLife directs it. */
 export class Key implements KeyActions<Fence> {
   readonly name: string;
   readonly life: KeyLife<Fence> = new KeyLife(this);

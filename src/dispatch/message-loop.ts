@@ -32,7 +32,7 @@ export class MessageLoop {
   #isWaking = false;
   #isHalted = false;
 
-  /** Call for each message from a socket. Says whether it may skip the queue, and be read in place. */
+  /** Whether a message from a socket may skip the queue and be read in place. Call this for each such message. */
   admitsArrival(now: number): boolean {
     if (this.#awaitsTurn) this.#sliceEnd = Math.min(this.#sliceEnd + ARRIVAL_MS, this.#latestSliceEnd);
     return this.#ready.length === 0 && !this.#isRunning && this.#hasTime(now);

@@ -1,7 +1,7 @@
 import { clockMs, systemClock } from "../common/clock.js";
 import type { InboxMessage } from "./inbox-message.js";
 
-/** The longest time between two looks. An inbox that has stopped is kept in memory until the next one. */
+/** The longest time between two checks for slow handlers, and so for which a stopped inbox stays in memory. */
 const LONGEST_PAUSE_MS = 500;
 
 export interface WatchedInbox {

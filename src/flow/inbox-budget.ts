@@ -1,7 +1,7 @@
 import type { Clock } from "../common/clock.js";
 import { exceeds, type Load, loadOf, NO_LOAD } from "./load.js";
 
-/** A connection has a loan, or waits for one, at no more endpoints than this. */
+/** The most endpoints at which one connection may have, or wait for, a loan of credit. */
 export const MAX_LOANS = 16_384;
 
 /** How long a sender waits for loans whose messages are still on their way. */
@@ -15,7 +15,7 @@ export interface LoanRequest {
   readonly wish: Load;
 }
 
-/** One connection's dealings with one inbox. */
+/** A connection that borrows credit from one inbox's budget. */
 export interface Borrower {
   /** Whether the connection's messages wait in a crowded inbox. */
   isWithheld(): boolean;

@@ -97,7 +97,7 @@ export class StreamWindow {
     this.#reviewedAt = now;
     if (tookMs > SHRINK_AFTER * link.roundTripMs) return -Math.min(owed, this.size - this.#smallest);
     if (tookMs > GROW_WITHIN * link.roundTripMs) return 0;
-    // One slow measurement must not make a near peer seem far for good.
+    // Measure the round trip again, so that one slow measurement cannot make a near peer seem far for good.
     link.measure();
     return Math.min(this.size, Math.floor(budget.freeBytes / 2));
   }

@@ -131,7 +131,7 @@ export class HelloExchange {
   #answer(channel: Channel, hello: Hello, { idHigh, idLow }: RequestId): void {
     const peer = this.#peers.called(introductionIn(hello, channel));
     const replaced = new RpcError("CONNECTION_CLOSED", `Peer ${peer.id} has dialled again`);
-    // Anything still unread on an older pipe would overtake what comes on the new one.
+    // Close the peer's older pipes for this route, since their unread messages would be out of order with the new.
     for (const other of [...peer.state.connections]) {
       const earlier = this.#heard.get(other);
       if (earlier?.route !== hello.route) continue;
@@ -207,7 +207,7 @@ function introductionIn(hello: Hello, { client }: Channel): Introduction {
   return client.pipe.remoteAddress ? hello : { address: undefined };
 }
 
-/** A loopback address on another machine would lead to this one, so such a peer counts as having none. */
+/** A peer's address, if we can dial it. A remote peer's loopback address would lead to our own machine. */
 function reachable(address: RpcAddress | undefined, { client }: Channel): RpcAddress | undefined {
   if (!address || !client.pipe.remoteAddress) return undefined;
   return isLoopback(address.host) && isOnAnotherMachine(client) ? undefined : address;

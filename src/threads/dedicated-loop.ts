@@ -78,7 +78,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
     if (hook.name === "onStart") return this.#start(context);
     if (hook.name === "onStop") return this.#stop();
     const job = hook.message?.handover as Job | undefined;
-    // With no interceptor in the way, a thread has given its own error to its own onError.
+    // Without interceptors, the thread has already passed its handler's error to its own onError.
     if (job?.thrown && !this.#plan.isIntercepted) return undefined;
     const thrower = job?.thread as EndpointThread;
     if (job?.thrown?.error === hook.error && this.#threads.has(thrower)) return thrower.runHook(hook, job);

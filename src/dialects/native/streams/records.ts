@@ -6,11 +6,11 @@ import type { StreamConnection } from "./delegate.js";
 // The bytes of stream records, and the costs that both ends count alike. See docs/protocol.md.
 
 export const StreamKind = {
-  // From the reader.
+  // The kinds of record that a stream's reader sends.
   START: 0,
   CREDIT: 1,
   CANCEL: 2,
-  // From the producer.
+  // The kinds of record that a stream's producer sends.
   ITEM: 3,
   ITEM_WITH_STREAMS: 4,
   BUFFER: 5,
