@@ -54,7 +54,9 @@ test("a cluster on one etcd goes from the release to today's code under load", {
   const failed = new Set(events.failed.map(({ id }) => id));
   expect(events.failed.filter(({ kind }) => kind !== "send")).toEqual([]);
   expect(events.ran).toHaveLength(ran.size);
-  // The release does not send again what a stopping process has refused, but it reports each such send.
+  // A refused send goes again only if its sender and its receiver have both been upgraded. Else it is reported.
   expect(events.made.filter(({ id }) => !ran.has(id) && !failed.has(id))).toEqual([]);
   expect(events.failed.filter(({ id, delivery }) => delivery === "not-handled" && ran.has(id))).toEqual([]);
+  // The last process to start has met only today's code, which then stopped around it.
+  expect(events.failed.filter(({ from }) => from === members.at(-1).name)).toEqual([]);
 });
