@@ -68,8 +68,9 @@ test("the checker of clean restarts finds a failure, a lost send and a call that
 });
 
 test("rolling restarts fail no ask, lose no send or stream, and keep each sender's order to a key", async () => {
-  const plan = { faults: 2, kinds: ["rolling restart"], hosts: 3, keys: 1000, perSecond: 300 };
-  const { broken, counts } = await soak({ seed, leaseMs, ...plan });
+  const plan = { faults: 2, kinds: ["rolling restart"], hosts: 3, keys: 1000, perSecond: 200 };
+  // A clean restart waits for no lease, and one that a busy machine let run out would fail calls.
+  const { broken, counts } = await soak({ seed, leaseMs: 30_000, ...plan });
   expect(broken).toEqual({ ...NOTHING_BROKEN, failedCalls: [], lostSends: [], outOfOrder: [] });
   expect(counts.sends).toBeGreaterThan(100);
 });

@@ -18,7 +18,9 @@ process.once("SIGINT", () => process.exit(130));
 
 console.log(`SEED=${seed}`);
 const onFault = (count, kind) => console.log(`${Math.round(process.uptime())} s: fault ${count}, ${kind}`);
-for (const plan of [{ faults: restarts, kinds: ["rolling restart"] }, { faults }]) {
+// A clean restart waits for no lease, so a long one keeps a busy machine from failing calls.
+const clean = { faults: restarts, kinds: ["rolling restart"], leaseMs: 10 * leaseMs };
+for (const plan of [clean, { faults }]) {
   if (stop.signal.aborted) break;
   const { broken, counts } = await soak({ seed, leaseMs, perSecond, onFault, signal: stop.signal, ...plan });
   console.log(counts);

@@ -10,26 +10,28 @@ const TICKS_ON_A_KEY = 50;
 /** Milliseconds on the system's monotonic clock, which all processes share. */
 export const now = () => Number(process.hrtime.bigint()) / 1e6;
 
+const failureIn = ({ code, message, delivery }) => ({ failure: code ?? message, delivery, why: message });
+
 const addition = (key, item, hasStream) => ({ type: "add", key, item, upload: hasStream && spelling(item) });
 
 /** An `onDeadLetter` that adds this process's lost sends to the history. */
 export function lostSendsTo(record) {
   return ({ direction, message, error }) => {
     if (direction !== "outgoing") return;
-    record({ key: message?.key, item: message?.item, failure: error.code, delivery: error.delivery });
+    record({ key: message?.key, item: message?.item, ...failureIn(error) });
   };
 }
 
 /** One ask, as the history has it. With an `item` it is a write, whose message may hold a stream. A read's reply may. */
 export async function call(lists, key, item, hasStream = false) {
-  const record = { key, item, began: now() };
+  const record = { key, item, hasStream, began: now() };
   try {
     const message = item === undefined ? { type: "read", hasStream } : addition(key, item, hasStream);
     const { owner, epoch, download } = await lists.forKey(key).ask(message, { timeoutMs: CALL_TIMEOUT_MS });
     if (message.hasStream) await readSpelling(download, key);
     return { ...record, ended: now(), owner, epoch };
   } catch (error) {
-    return { ...record, ended: now(), failure: error.code ?? error.message, delivery: error.delivery };
+    return { ...record, ended: now(), ...failureIn(error) };
   }
 }
 

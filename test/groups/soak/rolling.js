@@ -44,7 +44,6 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
   /** By the call's id: the error, and whether its replica was the one being stopped. */
   const failures = new Map();
   const isIdempotent = (id) => signal === "SIGKILL" && kindOf(id).mayRepeat;
-  const inTime = () => ({ signal: AbortSignal.timeout(STEP_TIMEOUT_MS) });
   let calls = 0;
   let isOver = false;
   let victim;
@@ -61,6 +60,14 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
   }
   const env = await RpcEnv.create({ interceptors: [{ outgoing }], onDeadLetter });
 
+  function inTime(emitter, event) {
+    return once(emitter, event, { signal: AbortSignal.timeout(STEP_TIMEOUT_MS) }).catch((cause) => {
+      const { groups, peers } = env.stats();
+      const where = `No "${event}" came after ${started.length} starts`;
+      throw new Error(`${where}. The client has ${JSON.stringify({ groups, peers })}`, { cause });
+    });
+  }
+
   async function start(port) {
     const journal = join(folder, `${started.length}`);
     if (started.length + spares.length < REPLICAS + restarts) spares.push(spawn());
@@ -68,14 +75,14 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
     child.send({ port, journal });
     const replica = { child, journal };
     started.push(replica);
-    [replica.port] = await once(child, "message", inTime());
+    [replica.port] = await inTime(child, "message");
     return replica;
   }
 
   const unclean = [];
   async function stop({ child }, how) {
     child.kill(how);
-    const [code] = await once(child, "exit", inTime());
+    const [code] = await inTime(child, "exit");
     if (how === "SIGTERM" && code !== 0) unclean.push(`Process ${child.pid} ended with exit code ${code}`);
   }
 
@@ -114,7 +121,7 @@ export async function rollingRestarts({ restarts, signal, stopping }) {
     let n = 0;
     for (; n < restarts && !stopping?.aborted; n++) {
       while (!replicas.every(({ child }) => answers.get(child.pid) >= ANSWERS_TO_WARM)) {
-        await once(progress, "warm", inTime());
+        await inTime(progress, "warm");
       }
       victim = replicas[n % REPLICAS];
       await stop(victim, signal);
