@@ -19,6 +19,20 @@ export interface StreamGate {
 /** Marks a stream whose items need not wait at a gate, because they are committed already. */
 export const IS_COMMITTED: unique symbol = Symbol("flintwire.isCommitted");
 
+/** Takes items that many streams share, and that never change. */
+export interface ItemSink {
+  /** Returns whether there is room for another item. */
+  take(item: object): boolean;
+}
+
+export const PUSH_TO: unique symbol = Symbol("flintwire.pushTo");
+
+/** A stream that can give its items without a promise for each, which would cost more than sending them. */
+export interface Pushing {
+  /** Resolves when the sink has no more room, or the stream is done. */
+  [PUSH_TO](sink: ItemSink): Promise<IteratorResult<unknown>>;
+}
+
 const DONE: IteratorResult<unknown> = Object.freeze({ done: true, value: undefined });
 const NONE: readonly object[] = [];
 

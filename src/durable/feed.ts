@@ -1,6 +1,6 @@
 import type { RpcError } from "../common/errors.js";
 import type { LogEntry } from "../common/log-entry.js";
-import { IS_COMMITTED } from "../common/reply-streams.js";
+import { IS_COMMITTED, type ItemSink, PUSH_TO, type Pushing } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
 import { Refusal } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
@@ -193,7 +193,7 @@ class Feed {
 }
 
 /** One reader of a log: a position, and no queue. It is no generator, whose `return` would wait for an entry. */
-class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
+class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined>, Pushing {
   /** The last entry that it was given. */
   position: number;
   #feed: Feed | undefined;
@@ -201,6 +201,9 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
   #resolve: ((step: Step) => void) | undefined;
   #reject: ((error: unknown) => void) | undefined;
   #pending: Promise<Step> | undefined;
+  #sink: ItemSink | undefined;
+  /** Whether it is in its feed's `waiting`, where it stays while its sink has room. */
+  #isWaiting = false;
 
   constructor(feed: Feed, after: number, isFromOldest: boolean) {
     this.#feed = feed;
@@ -218,15 +221,11 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
   }
 
   next(): Promise<Step> {
-    if (this.#pending) return this.#pending.then(() => this.next());
-    if (!this.#feed) return Promise.resolve(DONE);
-    const step = new Promise<Step>((resolve, reject) => {
-      this.#resolve = resolve;
-      this.#reject = reject;
-    });
-    this.#pending = step;
-    this.advance();
-    return step;
+    return this.#read(undefined);
+  }
+
+  [PUSH_TO](sink: ItemSink): Promise<Step> {
+    return this.#read(sink);
   }
 
   async return(): Promise<Step> {
@@ -235,18 +234,22 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
     return DONE;
   }
 
-  /** Answers the waiting `next`, if its entry is at hand. */
+  /** Gives the waiting read the entries that are at hand. */
   advance(): void {
-    const feed = this.#feed as Feed;
     try {
-      if (this.#isFromOldest) this.position = Math.max(this.position, feed.bounds.first - 1);
-      const step = feed.stepAt(this.position + 1);
-      if (!step) return void feed.waiting.add(this);
-      feed.waiting.delete(this);
-      this.position++;
-      this.#isFromOldest = false;
-      this.#resolve?.(step);
-      this.#pending = this.#resolve = this.#reject = undefined;
+      // A sink may end the follower as it takes an entry.
+      for (let feed = this.#feed; feed; feed = this.#feed) {
+        if (this.#isFromOldest) this.position = Math.max(this.position, feed.bounds.first - 1);
+        const step = feed.stepAt(this.position + 1);
+        if (!step) return void this.#setWaiting(feed, true);
+        this.position++;
+        this.#isFromOldest = false;
+        if (this.#sink?.take(step.value as object)) continue;
+        this.#setWaiting(feed, false);
+        this.#resolve?.(step);
+        this.#pending = this.#resolve = this.#reject = undefined;
+        return;
+      }
     } catch (error) {
       this.fail(error);
     }
@@ -255,6 +258,26 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined> {
   fail(error: unknown): void {
     this.#reject?.(error);
     this.#leave();
+  }
+
+  #read(sink: ItemSink | undefined): Promise<Step> {
+    if (this.#pending) return this.#pending.then(() => this.#read(sink));
+    if (!this.#feed) return Promise.resolve(DONE);
+    const step = new Promise<Step>((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+    this.#pending = step;
+    this.#sink = sink;
+    this.advance();
+    return step;
+  }
+
+  #setWaiting({ waiting }: Feed, isWaiting: boolean): void {
+    if (isWaiting === this.#isWaiting) return;
+    this.#isWaiting = isWaiting;
+    if (isWaiting) waiting.add(this);
+    else waiting.delete(this);
   }
 
   #leave(): void {

@@ -11,6 +11,7 @@ import { quote } from "../common/text.js";
 import { backoffMs } from "../common/waiting.js";
 import { type Read, ReceivedStream } from "../dialects/native/streams/incoming.js";
 import { quietly } from "../dialects/native/streams/sources.js";
+import { copyOf } from "./copy.js";
 import { codeOf, isBreak, mayPass } from "./failures.js";
 
 const LONGEST_PAUSE_MS = 2000;
@@ -34,7 +35,7 @@ export interface Feed {
 export interface FollowOptions {
   /** Start with the entry after this position. Default: the message's `after`, or the oldest entry. */
   readonly after?: number | undefined;
-  /** Ends the following, with ABORTED. */
+  /** Ends the following. A loop gets ABORTED. */
   readonly signal?: AbortSignal | undefined;
   /** Goes with each ask. */
   readonly metadata?: Metadata | undefined;
@@ -44,17 +45,16 @@ export interface FollowOptions {
  * Reads a feed through as many streams as it takes. It asks from the last entry that it gave out, so it
  * gives each entry once. It is no generator, because that could not be left while it waits for an entry.
  */
-export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
+export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Read {
   readonly #feed: Feed;
   readonly #message: object;
   readonly #metadata: Metadata | undefined;
-  readonly #signal: AbortSignal | undefined;
-  readonly #shuttingDown: AbortSignal | undefined;
-  readonly #reads = new Queue<Read>();
-  readonly #pulled: Read = {
-    resolve: (result) => this.#give(result),
-    reject: (thrown) => this.#recover(thrown),
-  };
+  /** Each of these ends it. The last is its env's. */
+  readonly #signals: readonly (AbortSignal | undefined)[];
+  /** These settle the oldest read. Few callers have more than one, so the rest are kept apart. */
+  #resolve: Read["resolve"] | undefined;
+  #reject: Read["reject"] | undefined;
+  #laterReads: Queue<Read> | undefined;
   #after: number | undefined;
   #stream: AsyncIterator<unknown> | undefined;
   /** The same stream, if it comes over a connection. */
@@ -69,16 +69,25 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
   #failure: { readonly thrown: unknown } | undefined;
   #onEnd: (() => void) | undefined;
 
-  constructor(feed: Feed, message: { readonly after?: number }, { after, signal, metadata }: FollowOptions) {
+  constructor(
+    feed: Feed,
+    message: { readonly after?: number },
+    { after, signal, metadata }: FollowOptions,
+    requestSignal?: AbortSignal,
+  ) {
     checkOption("ref of a feed", feed, refRule);
     checkOption("message of a feed", message, messageRule);
     if (message.after !== undefined) checkOption("message.after", message.after, positionRule);
     this.#feed = feed;
-    this.#message = { ...message };
+    this.#message = copyOf({ ...message });
     this.#after = after ?? message.after;
     this.#metadata = metadata && { ...metadata };
-    this.#signal = signal;
-    this.#shuttingDown = feed.caller?.shuttingDown;
+    this.#signals = [signal, requestSignal, feed.caller?.shuttingDown];
+  }
+
+  /** Whether a signal has fired, or the env is shutting down. */
+  get isAborted(): boolean {
+    return this.#signals.some((signal) => signal?.aborted);
   }
 
   whenOver(listener: () => void): void {
@@ -92,9 +101,15 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   next(): Promise<IteratorResult<LogEntry>> {
     return new Promise((resolve, reject) => {
-      this.#reads.push({ resolve, reject } as Read);
+      if (this.#resolve) {
+        this.#laterReads ??= new Queue();
+        this.#laterReads.push({ resolve, reject } as Read);
+        return;
+      }
+      this.#resolve = resolve as Read["resolve"];
+      this.#reject = reject;
       if (this.#isOver) this.#endReads();
-      else if (this.#reads.length === 1) this.#pull();
+      else this.#pull();
     });
   }
 
@@ -106,7 +121,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
   /** The caller's signal has fired, or the env is shutting down. */
   abort(reason: unknown): void {
     const following = `Following ${quote(this.#feed.name)}`;
-    const thrown = this.#signal?.aborted
+    const thrown = this.#signals.slice(0, -1).some((signal) => signal?.aborted)
       ? new RpcError("ABORTED", `${following} was aborted`, { delivery: "unknown", cause: reason })
       : new RpcError("ENV_STOPPED", `${following} ended: its env is shutting down`, { delivery: "unknown" });
     this.#end({ thrown });
@@ -114,12 +129,13 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   /** Asks once for a stream. A read does this by itself if there is none. */
   async open(timeoutMs?: number): Promise<void> {
-    this.#watch(this.#signal);
-    this.#watch(this.#shuttingDown);
+    for (const signal of this.#signals) this.#watch(signal);
     if (this.#isOver) return;
     const ownerLost = this.#feed.route?.ownerLost;
-    const message =
-      this.#after === undefined ? { ...this.#message } : { ...this.#message, after: this.#after };
+    // A local handler gets the message itself, and may change it.
+    const message = copyOf(
+      this.#after === undefined ? this.#message : { ...this.#message, after: this.#after },
+    );
     const controller = new AbortController();
     this.#interrupt = () => controller.abort();
     const reply = await this.#feed.ask(message, {
@@ -148,16 +164,23 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
 
   /** Gets the entry for the oldest read. Each promise on this path would live long enough to slow the collector. */
   #pull(): void {
-    const { resolve, reject } = this.#pulled;
-    const stream = this.#stream;
     if (this.#isOver) return;
-    if (this.#received) ReceivedStream.read(this.#received, this.#pulled);
-    else if (stream)
-      new Promise<IteratorResult<unknown>>((next) => next(stream.next())).then(resolve, reject);
-    else this.open().then(() => this.#pull(), reject);
+    if (this.#received) ReceivedStream.read(this.#received, this);
+    else void this.#pullByPromise();
   }
 
-  #give(result: IteratorResult<unknown>): void {
+  async #pullByPromise(): Promise<void> {
+    try {
+      if (this.#stream) return this.resolve(await this.#stream.next());
+      await this.open();
+      this.#pull();
+    } catch (thrown) {
+      this.reject(thrown);
+    }
+  }
+
+  /** Takes the stream's next result. */
+  resolve(result: IteratorResult<unknown>): void {
     try {
       if (result.done) this.#end(undefined);
       else this.#advanceTo(result.value);
@@ -165,11 +188,13 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
       this.#end({ thrown });
     }
     if (this.#isOver) return;
-    this.#reads.shift()?.resolve(result);
-    if (this.#reads.length > 0) queueMicrotask(() => this.#pull());
+    this.#resolve?.(result);
+    this.#dropRead();
+    if (this.#resolve) queueMicrotask(this.#pull.bind(this));
   }
 
-  #recover(thrown: unknown): void {
+  /** Takes the failure of the stream, or of the ask for it. */
+  reject(thrown: unknown): void {
     if (this.#isOver || !this.#shouldAskAgain(thrown)) {
       this.#end({ thrown });
       return;
@@ -208,18 +233,23 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable {
     if (this.#isOver) return;
     this.#isOver = true;
     this.#failure = failure;
-    if (this.#signal) unwatchAbort(this.#signal, this);
-    if (this.#shuttingDown) unwatchAbort(this.#shuttingDown, this);
+    for (const signal of this.#signals) if (signal) unwatchAbort(signal, this);
     this.#interrupt?.();
     this.#dropStream();
     this.#endReads();
     this.#onEnd?.();
   }
 
+  #dropRead(): void {
+    const next = this.#laterReads?.shift();
+    this.#resolve = next?.resolve;
+    this.#reject = next?.reject;
+  }
+
   #endReads(): void {
-    for (const read of this.#reads.takeAll()) {
-      if (this.#failure) read.reject(this.#failure.thrown);
-      else read.resolve(DONE);
+    for (; this.#resolve; this.#dropRead()) {
+      if (this.#failure) this.#reject?.(this.#failure.thrown);
+      else this.#resolve(DONE);
       this.#failure = undefined;
     }
   }

@@ -2,11 +2,10 @@ import { SEND_OPTIONS } from "../calls/call-options.js";
 import { RpcError } from "../common/errors.js";
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOption, checkOptions, hasMethod, rules } from "../common/options.js";
-import type { SendOptions } from "../common/ref.js";
 import { finishesWithin } from "../common/waiting.js";
 import { codeOf, mayPass } from "./failures.js";
 import type { FeedMessage, Followable } from "./follow.js";
-import { type Feed, Follower } from "./follower.js";
+import { type Feed, Follower, type FollowOptions } from "./follower.js";
 
 /** Proxies and load balancers cut a response that is silent for 30 or 60 s. */
 const HEARTBEAT_MS = 15_000;
@@ -15,6 +14,11 @@ const OPEN_TIMEOUT_MS = 10_000;
 /** A handler that is a generator refuses only at the first read, so a quiet feed's headers wait this long. */
 const REFUSAL_WAIT_MS = 250;
 const RECONNECT_MS = 500;
+/**
+ * Ends the id of a response that was refused or over too late for its status to say so. The browser sends it back,
+ * and that request waits for the feed's first read, so that the browser does not come back for ever.
+ */
+const UNSETTLED = "?";
 
 const HEADERS = {
   "content-type": "text/event-stream",
@@ -28,9 +32,15 @@ const requestRule = rules.rule("a web Request", (value) => hasMethod((value as R
 
 type Read = Promise<IteratorResult<LogEntry>>;
 
+interface LastEventId {
+  readonly after: number | undefined;
+  readonly isUnsettled: boolean;
+}
+
 /**
  * Answers a browser's `EventSource` with a feed. An event's id is its entry's position, and its data is the
  * value as JSON. A browser that reconnects, to any process, goes on from its `Last-Event-ID`.
+ * `signal` ends the response as a shutdown does, so that the browser reconnects.
  *
  * @throws Before any event: what the handler threw, POSITION_UNAVAILABLE, or INVALID_OPTION for a
  * `Last-Event-ID` that is no position. A failure that may pass gives an empty 200, so that the browser tries again.
@@ -41,39 +51,40 @@ export function sseResponse<R extends Followable>(
   request: Request,
   ref: R,
   message: FeedMessage<R>,
-  options?: SendOptions,
+  options?: Omit<FollowOptions, "after">,
 ): Promise<Response>;
 export async function sseResponse(
   request: Request,
   ref: Followable,
   message: object,
-  options: SendOptions = {},
+  options: Omit<FollowOptions, "after"> = {},
 ): Promise<Response> {
   checkOption("request of sseResponse()", request, requestRule);
-  checkOptions("sseResponse", options, SEND_OPTIONS);
-  const after = lastEventIdOf(request);
-  const follower = new Follower(ref as Feed, message, { ...options, after, signal: request.signal });
+  checkOptions("sseResponse", options, { signal: rules.signal, ...SEND_OPTIONS });
+  const lastId = lastEventIdOf(request);
+  const { after, isUnsettled } = lastId;
+  const follower = new Follower(ref as Feed, message, { ...options, after }, request.signal);
   try {
     await follower.open(OPEN_TIMEOUT_MS);
     const first = follower.next();
-    await finishesWithin(REFUSAL_WAIT_MS, first);
-    const body = new ReadableStream(new EventStream(request, follower, first), { highWaterMark: 0 });
+    const hasRead = await finishesWithin(isUnsettled ? OPEN_TIMEOUT_MS : REFUSAL_WAIT_MS, first);
+    // A 204 tells a browser to stop. One empty stream is not enough, since its endpoint may have been stopping.
+    if (isUnsettled && hasRead && (await first).done) return new Response(null, { status: 204 });
+    const body = new ReadableStream(new EventStream(request, follower, first, lastId), { highWaterMark: 0 });
     return new Response(body, { headers: HEADERS });
   } catch (thrown) {
     void follower.return();
-    if (!mayPass(thrown) && !request.signal.aborted && !isShuttingDown(ref)) throw thrown;
+    if (!mayPass(thrown) && !follower.isAborted) throw thrown;
     return new Response(greeting() + farewell(thrown), { headers: HEADERS });
   }
 }
 
-function isShuttingDown(ref: Followable): boolean {
-  return (ref as Feed).caller?.shuttingDown?.aborted === true;
-}
-
-function lastEventIdOf({ headers }: Request): number | undefined {
-  const id = headers.get("last-event-id");
-  if (!id) return undefined;
-  if (/^\d{1,16}$/.test(id) && Number.isSafeInteger(Number(id))) return Number(id);
+function lastEventIdOf({ headers }: Request): LastEventId {
+  const given = headers.get("last-event-id") ?? "";
+  const isUnsettled = given.endsWith(UNSETTLED);
+  const id = isUnsettled ? given.slice(0, -1) : given;
+  if (!id) return { after: undefined, isUnsettled };
+  if (/^\d{1,16}$/.test(id) && Number.isSafeInteger(Number(id))) return { after: Number(id), isUnsettled };
   throw new RpcError("INVALID_OPTION", "Invalid Last-Event-ID: expected the position of an entry");
 }
 
@@ -103,13 +114,15 @@ class EventStream {
   /** A Request that nothing holds stops passing on its signal. */
   readonly request: Request;
   readonly #follower: Follower;
+  readonly #lastId: LastEventId;
   #first: Read | undefined;
   #state: "unread" | "waiting" | "sent" | "closed" = "unread";
 
-  constructor(request: Request, follower: Follower, first: Read) {
+  constructor(request: Request, follower: Follower, first: Read, lastId: LastEventId) {
     this.request = request;
     this.#follower = follower;
     this.#first = first;
+    this.#lastId = lastId;
   }
 
   start(body: ReadableStreamDefaultController<Uint8Array>): void {
@@ -118,16 +131,19 @@ class EventStream {
   }
 
   async pull(body: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
-    if (this.#state === "unread") return this.#send(body, greeting());
+    if (this.#state === "unread")
+      return this.#send(body, greeting() + (this.#lastId.isUnsettled ? this.#idBlock("") : ""));
     const read = this.#first ?? this.#follower.next();
+    const unsettled = this.#first ? this.#idBlock(UNSETTLED) : "";
     this.#first = undefined;
     this.#state = "waiting";
     try {
       const { done, value } = await read;
       if (!done) return this.#send(body, eventOf(value));
+      if (unsettled) this.#send(body, unsettled);
     } catch (thrown) {
       // Failing the body would crash a server that pipes it. The application gets a lasting refusal at the reconnection.
-      this.#send(body, farewell(thrown));
+      this.#send(body, farewell(thrown) + (mayPass(thrown) || this.#follower.isAborted ? "" : unsettled));
     }
     if (!this.#isClosed) body.close();
     this.cancel();
@@ -136,6 +152,11 @@ class EventStream {
   cancel(): void {
     this.#state = "closed";
     void this.#follower.return();
+  }
+
+  /** An id without data is no event, but the browser remembers it. */
+  #idBlock(suffix: string): string {
+    return `id: ${this.#lastId.after ?? ""}${suffix}\n\n`;
   }
 
   get #isClosed(): boolean {

@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import { follow, RpcError } from "flintwire";
 import { describe, expect, test } from "vitest";
 import { collect, from, range, settled, untilFailure } from "../dialects/streams/support.js";
@@ -33,6 +34,35 @@ describe.each(["local", "ref"])("through the %s way to a feed", (way) => {
     expect(await feed.asks.reach(2)).toEqual([undefined, 1]);
     feed.append("b");
     expect((await next).value).toEqual({ position: 2, value: "b" });
+  });
+
+  test("each ask sends the message as it was at the call, at any depth", async () => {
+    const seen = [];
+    const filter = () => ({
+      tags: ["tea"],
+      by: new Map([["a", new Set([1])]]),
+      at: new Date(5),
+      id: Buffer.of(1),
+    });
+    function spoil({ tags, by, at, id }) {
+      tags.push("changed");
+      by.get("a").clear();
+      at.setTime(6);
+      id.fill(2);
+    }
+    const ref = await refTo({
+      receiveAndReply(message) {
+        seen.push(inspect(message.filter, { depth: null }));
+        spoil(message.filter);
+        if (seen.length === 1) throw new RpcError("STORE_FAILED", "For now");
+        return from([]);
+      },
+    });
+    const message = { filter: filter() };
+    const follower = follow(ref, message);
+    spoil(message.filter);
+    await follower.next();
+    expect(seen).toEqual(Array(2).fill(inspect(filter(), { depth: null })));
   });
 
   test("leaving a quiet feed frees its stream at once", async () => {

@@ -79,3 +79,15 @@ test("5,000 followers in the key's own process each get a new entry", async () =
   await say("two");
   expect(new Set((await Promise.all(reads)).map(({ value }) => value.value))).toEqual(new Set(["two"]));
 });
+
+test("followers that share a connection get each entry as a value of their own, however far behind", async () => {
+  const { caller } = await setUp();
+  const lines = range(300).map((n) => ({ [`field${n % 7}`]: "x".repeat(n % 50 === 0 ? 70_000 : n) }));
+  const [live, stalled] = [range(3).map(() => follow(caller.key, WATCH)), follow(caller.key, WATCH)];
+  await Promise.all([...live, stalled].map((follower) => follower.next()));
+  const reads = live.map((follower) => take(follower, lines.length));
+  for (const text of lines) await caller.key.ask({ type: "say", text });
+  const all = [...(await Promise.all(reads)), await take(stalled, lines.length)];
+  expect(all).toEqual(Array(4).fill(lines.map((value, n) => ({ position: n + 2, value }))));
+  expect(new Set(all.map(([entry]) => entry.value)).size).toBe(4);
+});

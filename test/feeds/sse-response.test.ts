@@ -180,3 +180,46 @@ test("a client that stops reading a busy feed is sent no more, and the others do
   // The kernel's socket buffers take some megabytes.
   expect(pulled - 1000).toBeLessThan(2000);
 });
+
+test("a refusal that comes after the headers is thrown when the browser reconnects", async () => {
+  let checked = deferred();
+  async function* receiveAndReply() {
+    await checked.promise;
+    yield* await Promise.reject(new Error("may not watch"));
+  }
+  const { ref } = await connectedPair({ receiveAndReply });
+  const events = await eventsOf(sseResponse(requestAfter("7"), ref, WATCH));
+  checked.resolve();
+  expect([await events.next(), await events.next(), await events.next()]).toEqual([
+    ": failed",
+    "id: 7?",
+    undefined,
+  ]);
+  checked = deferred();
+  const refused = failureOf(sseResponse(requestAfter("7?"), ref, WATCH));
+  // A request without the mark takes as long as the check may take before the headers go.
+  await (await sseResponse(requestAfter("7"), ref, WATCH)).body.cancel();
+  checked.resolve();
+  expect((await refused).message).toBe("may not watch");
+});
+
+test("a browser is told to stop once a feed has ended, unless the feed has more after all", async () => {
+  const entries = [];
+  const { ref } = await connectedPair({ receiveAndReply: () => from(entries) });
+  const answerTo = (id) => sseResponse(requestAfter(id), ref, WATCH);
+  expect(await (await eventsOf(answerTo())).next()).toBe("id: ?");
+  expect((await answerTo("?")).status).toBe(204);
+  entries.push({ position: 4, value: "d" });
+  expect(await (await answerTo("3?")).text()).toMatch(/^retry: \d+\n\nid: 3\n\nid: 4\ndata: "d"\n\n$/);
+});
+
+test("a signal ends responses so that browsers reconnect, and frees their streams", async () => {
+  const [feed, controller] = [arrayFeed(), new AbortController()];
+  const { ref } = await connectedPair(feed.endpoint);
+  const respond = () => sseResponse(requestAfter(), ref, WATCH, { signal: controller.signal });
+  const events = await eventsOf(respond());
+  controller.abort();
+  expect([await events.next(), await events.next()]).toEqual([": ABORTED", undefined]);
+  await feed.stops.reach(1);
+  expect([(await respond()).status, feed.asks.items.length]).toEqual([200, 1]);
+});

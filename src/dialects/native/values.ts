@@ -69,6 +69,8 @@ export class NativeValues implements StreamConnection {
   readonly #theirShapes: ShapeTable;
   /** The endpoints whose next send waits for other streams to close. */
   #awaitingStreams: Set<string> | undefined;
+  /** The shared values that have been encoded since the last microtask. */
+  #shared: Map<object, Snapshot> | undefined;
   #shapesSent = 0;
   #closeReason: RpcError | undefined;
 
@@ -95,6 +97,10 @@ export class NativeValues implements StreamConnection {
   /** Encodes a value or a Snapshot. Unless this throws, the caller must send the record. */
   writeValue(writer: ByteWriter, value: unknown, replyTo?: InboxMessage): Attached | undefined {
     return this.finishValue(writer, this.writePayload(writer, value), replyTo);
+  }
+
+  writeShared(writer: ByteWriter, value: object): Attached | undefined {
+    return this.writeValue(writer, this.#shared?.get(value) ?? this.#share(value));
   }
 
   /** The first half of `writeValue`, which commits to nothing. Returns the refs and streams. */
@@ -248,6 +254,18 @@ export class NativeValues implements StreamConnection {
       waiting.delete(endpoint);
       this.#connection.outbox?.flush(endpoint);
     }
+  }
+
+  #share(value: object): Snapshot {
+    const snapshot = this.#setup.payloads.snapshot(value, this.shapes);
+    if (!this.#shared) {
+      this.#shared = new Map();
+      queueMicrotask(() => {
+        this.#shared = undefined;
+      });
+    }
+    this.#shared.set(value, snapshot);
+    return snapshot;
   }
 
   #writeSnapshot(writer: ByteWriter, snapshot: Snapshot): readonly unknown[] | undefined {

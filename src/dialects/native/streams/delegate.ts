@@ -27,6 +27,8 @@ export interface StreamConnection {
   dropRecord(writer: ByteWriter): void;
   /** Encodes a value, which must come last in its record. */
   writeValue(writer: ByteWriter, value: unknown): Attached | undefined;
+  /** The same for a value that many streams send at once. It is encoded only for the first. */
+  writeShared(writer: ByteWriter, value: object): Attached | undefined;
   /** Takes the handles of the record that is arriving, for a value that may be decoded later. */
   takeHandles?(): Handles | undefined;
   readValue(reader: ByteReader, handles: readonly unknown[] | undefined): unknown;

@@ -85,9 +85,12 @@ export class IncomingStream implements StreamEnd {
   readonly #onClosed: () => void;
   /** Cancels the timeout for a stream that nobody reads. It is dropped at the first read, to free the timer. */
   #cancelDeadline: (() => void) | undefined;
-  readonly #reads = new Queue<Read>();
-  /** The window and the buffer of items are made at the first read. */
+  /** The oldest read that waits. Few readers have more than one, so the rest are kept apart. */
+  #read: Read | undefined;
+  #laterReads: Queue<Read> | undefined;
+  /** Made at the first read. */
   #window: StreamWindow | undefined;
+  /** Made for the first item that has to be buffered. */
   #arrivals: Arrivals | undefined;
   #ending: Ending | undefined;
   #awaitingEnd: OnEnded[] | undefined;
@@ -112,7 +115,10 @@ export class IncomingStream implements StreamEnd {
 
   read(read: Read): void {
     if (!this.isStarted && !this.#ending) this.#start();
-    this.#reads.push(read);
+    if (this.#read) {
+      this.#laterReads ??= new Queue();
+      this.#laterReads.push(read);
+    } else this.#read = read;
     this.#serveReads();
   }
 
@@ -137,9 +143,9 @@ export class IncomingStream implements StreamEnd {
   receive(kind: number, body: ByteReader): void {
     const arrivals = this.#arrivals;
     if (kind === StreamKind.FAILED) this.cut(readFailure(body));
-    else if (!arrivals) throw violation(`stream ${this.#id} was not started`);
-    else if (kind === StreamKind.MORE) arrivals.continue(body);
-    else if (arrivals.isMidChunk) throw violation(`a chunk of stream ${this.#id} is unfinished`);
+    else if (!this.isStarted) throw violation(`stream ${this.#id} was not started`);
+    else if (kind === StreamKind.MORE) this.#buffer().continue(body);
+    else if (arrivals?.isMidChunk) throw violation(`a chunk of stream ${this.#id} is unfinished`);
     else if (kind === StreamKind.END) this.#end("done");
     else if (kind === StreamKind.THROWN) this.#end({ thrown: this.#readThrown(body) });
     else if (kind === StreamKind.BUFFER || kind === StreamKind.UINT8_ARRAY)
@@ -150,11 +156,21 @@ export class IncomingStream implements StreamEnd {
 
   #start(): void {
     this.#window = this.#delegate.connection.windows.open(this.staysNarrow);
-    this.#arrivals = new Arrivals(this.#window.size);
     this.#cancelDeadline?.();
     this.#cancelDeadline = undefined;
     this.#delegate.started();
     this.#grant(StreamKind.START, this.#window.size);
+  }
+
+  #buffer(): Arrivals {
+    this.#arrivals ??= new Arrivals((this.#window as StreamWindow).size);
+    return this.#arrivals;
+  }
+
+  #takeRead(): Read | undefined {
+    const read = this.#read;
+    this.#read = this.#laterReads?.shift();
+    return read;
   }
 
   #grant(kind: number, credit: number): void {
@@ -173,9 +189,9 @@ export class IncomingStream implements StreamEnd {
     }
     const handles = connection.takeHandles?.()?.values;
     // A read waits only when nothing is buffered, so its value needs no copy.
-    const read = kind === StreamKind.ITEM ? this.#reads.shift() : undefined;
+    const read = kind === StreamKind.ITEM ? this.#takeRead() : undefined;
     if (read) this.#deliver(read, kind, body, handles);
-    else this.#arrivals?.start(kind, byteCount, body, handles);
+    else this.#buffer().start(kind, byteCount, body, handles);
   }
 
   #readThrown(body: ByteReader): unknown {
@@ -187,11 +203,11 @@ export class IncomingStream implements StreamEnd {
   }
 
   #serveReads(): void {
-    while (this.#reads.length > 0) {
+    while (this.#read) {
       const arrival = this.#arrivals?.shift();
       const ending = this.#ending;
       if (!arrival && !ending) return;
-      const read = this.#reads.shift() as Read;
+      const read = this.#takeRead() as Read;
       if (arrival) this.#deliver(read, arrival.kind, arrival.bytes, arrival.handles);
       else if (typeof ending === "object") read.reject(ending.thrown);
       else read.resolve(DONE);

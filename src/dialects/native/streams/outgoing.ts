@@ -3,6 +3,7 @@ import type { ByteWriter } from "../../../common/bytes.js";
 import { CallScope, inScope } from "../../../common/call-scope.js";
 import { clockMs } from "../../../common/clock.js";
 import { messageOf, RpcError } from "../../../common/errors.js";
+import type { ItemSink } from "../../../common/reply-streams.js";
 import { currentTurn, nextTurn, setDeadline, Waiters } from "../../../common/waiting.js";
 import type { StreamKeeper } from "../../../dispatch/inbox-message.js";
 import type { Attached, StreamConnection, StreamDelegate, StreamEnd } from "./delegate.js";
@@ -32,7 +33,7 @@ const TURN_MS = 0.5;
 type OnClosed = (reason: RpcError | undefined) => void;
 
 /** The producing end: it pulls from a source for as long as the reader's credit lasts. */
-export class OutgoingStream implements StreamEnd {
+export class OutgoingStream implements StreamEnd, ItemSink {
   /** The key whose reply holds the stream, if a key made it. */
   keeper: StreamKeeper | undefined = undefined;
   readonly #delegate: StreamDelegate;
@@ -127,17 +128,25 @@ export class OutgoingStream implements StreamEnd {
     if (wasRunning) this.#delegate.stopped();
   }
 
+  take(item: object): boolean {
+    this.keeper?.checkFence();
+    if (!this.#isClosed) this.#sendItem(item, true);
+    return !this.#isClosed && this.#credit > 0 && this.#turnBytes < TURN_BYTES && !this.#isBacklogged;
+  }
+
   async #pump(): Promise<void> {
     // The source is the user's code, which must not run inside the reading of the socket.
     await this.#giveWay();
+    const source = this.#source;
     try {
       while (this.#isReady(true) || (await this.#whenReady(true))) {
-        const { done, value } = await this.#source.next();
+        const { done, value } = await (source.pushTo ? source.pushTo(this) : source.next());
         this.keeper?.checkFence();
         if (this.#isClosed) return this.#discard(value);
         if (done) return this.#end();
-        if (!isChunk(value)) this.#sendItem(value);
-        else if (this.#source.isBytes) await this.#sendBytes(value);
+        if (source.pushTo) continue;
+        if (!isChunk(value)) this.#sendItem(value, false);
+        else if (source.isBytes) await this.#sendBytes(value);
         else await this.#sendChunk(value);
       }
     } catch (thrown) {
@@ -180,13 +189,15 @@ export class OutgoingStream implements StreamEnd {
     this.#turnStart = clockMs();
   }
 
-  #sendItem(value: unknown): void {
+  #sendItem(value: unknown, isShared: boolean): void {
     const connection = this.#connection;
     const writer = startRecord(connection, StreamKind.ITEM, this.#id);
     const start = writer.position;
     let kind: number = StreamKind.ITEM;
     try {
-      const attached = this.#scope ? this.#writeInScope(writer, value) : connection.writeValue(writer, value);
+      const attached = isShared
+        ? connection.writeShared(writer, value as object)
+        : this.#write(writer, value);
       // Handles add no bytes to the record but may be large, so they cost the same extra credit as nested streams.
       if (attached?.streamIds.length || attached?.handleBytes !== undefined)
         kind = StreamKind.ITEM_WITH_STREAMS;
@@ -200,6 +211,10 @@ export class OutgoingStream implements StreamEnd {
     this.#credit -= cost;
     this.#turnBytes += cost;
     connection.sendRecord(writer, this.#id);
+  }
+
+  #write(writer: ByteWriter, value: unknown): Attached | undefined {
+    return this.#scope ? this.#writeInScope(writer, value) : this.#connection.writeValue(writer, value);
   }
 
   /** Encodes an item in the call's async context, so that streams nested in it belong to the same call. */

@@ -2,8 +2,11 @@ import { RpcError } from "../../../common/errors.js";
 import {
   guardStream,
   IS_COMMITTED,
+  type ItemSink,
   isReadable,
   isWebStream,
+  PUSH_TO,
+  type Pushing,
   type StreamGate,
 } from "../../../common/reply-streams.js";
 import { ReceivedStream } from "./incoming.js";
@@ -13,6 +16,8 @@ export interface Source {
   /** Whether chunk boundaries mean nothing, so that chunks may be cut. */
   readonly isBytes: boolean;
   next(): Promise<IteratorResult<unknown>>;
+  /** Takes the place of `next`, for a stream that is `Pushing`. */
+  pushTo?(sink: ItemSink): Promise<IteratorResult<unknown>>;
   /** Stops the source. Where the kind of stream allows, this takes effect even while `next` is waiting. */
   stop(reason: RpcError): unknown;
 }
@@ -106,6 +111,7 @@ function sourceOf(stream: object): Source {
   if (stream instanceof ReceivedStream) {
     return { ...source, stop: (reason) => ReceivedStream.release(stream, reason) };
   }
+  if (PUSH_TO in stream) return { ...source, pushTo: (sink) => (stream as Pushing)[PUSH_TO](sink) };
   if (!isReadable(stream)) return source;
   guardStream(stream);
   return { ...source, isBytes: !stream.readableObjectMode, stop: (reason) => stream.destroy(reason) };
