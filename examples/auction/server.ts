@@ -4,6 +4,7 @@ import { RpcEnv, sseResponse } from "flintwire";
 import { joinCluster } from "flintwire/cluster";
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
+import { csrf } from "hono/csrf";
 import { HTTPException } from "hono/http-exception";
 import { lot } from "./lot.js";
 import type { Sale } from "./sale.js";
@@ -18,7 +19,8 @@ const lots = await cluster.setupDurableEndpoint("lot", (id, durable) =>
   lot(new Date(sale.lots[id]?.closesAt ?? 0), processName, durable),
 );
 
-const app = new Hono();
+const stopping = new AbortController();
+const app = new Hono().use(csrf());
 app.get("/lots", async (c) => {
   // A lot whose owner has just been killed is listed without its summary.
   const listed = Object.entries(sale.lots).map(async ([id, item]) => {
@@ -30,7 +32,9 @@ app.get("/lots", async (c) => {
 app.use("/lots/:id/*", async (c, next) =>
   Object.hasOwn(sale.lots, c.req.param("id")) ? next() : c.notFound(),
 );
-app.get("/lots/:id/events", (c) => sseResponse(c.req.raw, lots.forKey(c.req.param("id")), { type: "watch" }));
+app.get("/lots/:id/events", (c) =>
+  sseResponse(c.req.raw, lots.forKey(c.req.param("id")), { type: "watch" }, { signal: stopping.signal }),
+);
 app.post("/lots/:id/bids", bodyLimit({ maxSize: 1024 }), async (c) => {
   // A site with accounts puts the user's id in front of this key.
   const options = { idempotencyKey: c.req.header("idempotency-key"), timeoutMs: 20_000 };
@@ -48,9 +52,10 @@ const server = serve({ fetch: app.fetch, hostname: "127.0.0.1", port: 0 }, ({ po
   process.send?.(port),
 );
 
-// The shutdown hands this process's lots over and ends its feeds, so browsers reconnect to another.
+// Feeds end first, so that browsers reconnect elsewhere. Requests then finish, and the shutdown hands the lots over.
 process.once("SIGTERM", () => {
-  server.close();
-  void env.shutdown().then(() => process.exit());
+  stopping.abort();
+  if ("keepAliveTimeout" in server) server.keepAliveTimeout = 1;
+  server.close(() => env.shutdown().then(() => process.exit()));
 });
 process.once("disconnect", () => process.exit());

@@ -16,7 +16,11 @@ test("the auction starts with no set-up, counts a repeated bid once, refuses bad
   const { line, url, get, stop } = await startAuction(600);
   expect(line).toMatch(/on SQLite: http:\/\/127\.0\.0\.1:\d+\/$/);
   const bid = async (key, body, lot = "sextant") => {
-    const request = { method: "POST", headers: { "idempotency-key": key }, body };
+    const request = {
+      method: "POST",
+      headers: { "idempotency-key": key, "content-type": "application/json" },
+      body,
+    };
     return (await fetch(`${url}lots/${lot}/bids`, request)).status;
   };
   const ada = (cents) => JSON.stringify({ bidder: "Ada", cents });
@@ -31,6 +35,7 @@ test("the auction starts with no set-up, counts a repeated bid once, refuses bad
     expect((await fetch(`${url}lots/sextant/events`, { headers: { "last-event-id": id } })).status).toBe(400);
   const fromElsewhere = { method: "POST", headers: { origin: "http://127.0.0.1:1" } };
   expect((await fetch(`${url}processes/A/kill`, fromElsewhere)).status).toBe(403);
+  expect((await fetch(`${url}lots/sextant/bids`, { ...fromElsewhere, body: ada(900) })).status).toBe(403);
 
   const { servers } = await get("processes");
   expect(servers.map(({ state }) => state)).toEqual(["up", "up", "up"]);
