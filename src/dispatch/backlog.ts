@@ -17,7 +17,9 @@ interface SetAside {
 export interface SharedLoad {
   messages: number;
   bytes: number;
-  /** From here every backlog of the family that holds a message is crowded. */
+  /** The size of the sends whose handlers are running. Every key can have one, so they add to the crowd. */
+  runningBytes: number;
+  /** From here every backlog of the family that has a message waiting or running is crowded. */
   readonly crowded: Load;
 }
 
@@ -32,13 +34,14 @@ export class Backlog implements Load {
   reader: { advance(): void } | undefined = undefined;
   /** Counted here, so that an idle backlog can tell that it is empty without a visit to its queue. */
   #hooks = 0;
+  #runningSends = 0;
   readonly #queue = new Queue<InboxMessage | HookCall>();
   readonly #bodies = new BodyStore();
   readonly #crowded: Load;
   readonly #family: SharedLoad | undefined;
   readonly #setAsideLoad = { messages: 0, bytes: 0 };
   #setAside: Map<MessageSource, SetAside> | undefined;
-  /** The newest message of each sender that has added to a crowd, until its turn comes. */
+  /** The newest message of each sender that has added to a crowd, until it has had its turn. */
   #newest: Map<MessageSource, InboxMessage> | undefined;
   readonly #awaitingRoom = new Waitlist<MessageSource>();
 
@@ -53,7 +56,10 @@ export class Backlog implements Load {
 
   get isCrowded(): boolean {
     const family = this.#family;
-    if (family && this.messages > 0 && reaches(family, family.crowded)) return true;
+    if (family && this.messages + this.#runningSends > 0) {
+      const { messages, bytes } = family.crowded;
+      if (family.messages >= messages || family.bytes + family.runningBytes >= bytes) return true;
+    }
     return reaches(this, this.#crowded);
   }
 
@@ -101,9 +107,26 @@ export class Backlog implements Load {
     this.#bodies.keep(message, this.messages === 0 && (this.#family?.messages ?? 0) >= MANY_WAITING);
     this.#count(1, message.size);
     this.#queue.push(message);
-    if (!this.isCrowded) return;
-    this.#newest ??= new Map();
-    this.#newest.set(message.source, message);
+    this.#noteIfCrowded(message);
+  }
+
+  /**
+   * Keeps a send in its family's budget, and its sender held back, until `handlerEnded`. An ask is left out: its
+   * caller waits anyway, and its handler may need the same credit to ask another key.
+   */
+  handlerRuns(message: InboxMessage): void {
+    if (!this.#family || message.wantsReply || message.size === 0) return;
+    message.countedIn = this;
+    this.#runningSends++;
+    this.#family.runningBytes += message.size;
+    if (!this.#newest?.has(message.source)) this.#noteIfCrowded(message);
+  }
+
+  handlerEnded(message: InboxMessage): void {
+    message.countedIn = undefined;
+    this.#runningSends--;
+    (this.#family as SharedLoad).runningBytes -= message.size;
+    this.settle(message);
   }
 
   pushHook(call: HookCall): void {
@@ -123,16 +146,16 @@ export class Backlog implements Load {
     if (!(next instanceof InboxMessage)) return next;
     if (this.#putAside(next)) return undefined;
     this.#count(-1, -next.size);
-    if (this.#newest?.get(next.source) === next) {
-      this.#newest.delete(next.source);
-      this.#awaitingRoom.wake(next.source);
-    }
     return next;
   }
 
-  /** Call after the message from `shift` has been read or dropped. */
-  settle(): void {
+  /** Call with what `shift` gave, after that has been read or dropped. */
+  settle(last?: InboxMessage | HookCall): void {
     if (this.messages === 0) this.#bodies.recycle();
+    if (typeof last === "object" && this.#newest?.get(last.source) === last && !last.countedIn) {
+      this.#newest.delete(last.source);
+      this.#awaitingRoom.wake(last.source);
+    }
     if (!this.#newest || this.isCrowded) return;
     this.#newest = undefined;
     for (const source of [...this.#awaitingRoom.keys()]) this.#awaitingRoom.wake(source);
@@ -168,6 +191,12 @@ export class Backlog implements Load {
       if (item instanceof InboxMessage) this.#queue.push(item);
       else next.pushHook(item);
     }
+  }
+
+  #noteIfCrowded(message: InboxMessage): void {
+    if (!this.isCrowded) return;
+    this.#newest ??= new Map();
+    this.#newest.set(message.source, message);
   }
 
   #count(messages: number, bytes: number): void {

@@ -61,7 +61,7 @@ export class Family implements KeyOwner, Runnable {
     this.events = dispatcher.events;
     this.loop = dispatcher.loop;
     this.slowHandlers = dispatcher.slowHandlers;
-    this.queued = { messages: 0, bytes: 0, crowded: dispatcher.capacity.familyCrowded };
+    this.queued = { messages: 0, bytes: 0, runningBytes: 0, crowded: dispatcher.capacity.familyCrowded };
     this.#dispatcher = dispatcher;
     dispatcher.addFamily(this);
     if (setup.idleMs === Infinity) return;

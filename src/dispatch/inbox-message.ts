@@ -90,6 +90,8 @@ export class InboxMessage implements Slotted {
   declare idempotencyKey?: string;
   /** Only a durable endpoint sets it. Each item of the reply's streams waits here for the key's commits. */
   declare gate?: StreamGate;
+  /** Only a send to a key has it. The backlog that counts it while its handler runs. */
+  declare countedIn?: { handlerEnded(message: InboxMessage): void } | undefined;
   #controller: AbortController | undefined = undefined;
 
   constructor(source: MessageSource, endpoint: string, kind: "ask" | "send") {

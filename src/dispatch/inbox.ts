@@ -138,7 +138,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     const next = backlog.shift();
     if (typeof next === "function") next();
     else if (next) this.#runQueued(next, now);
-    backlog.settle();
+    backlog.settle(next);
     this.advance();
   }
 
@@ -181,6 +181,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     const drop = (message: InboxMessage): void => {
       const isQueued = message.recall();
       left[isQueued ? "queued" : "running"]++;
+      message.countedIn?.handlerEnded(message);
       message.abort(reason);
       message.refuse(withDelivery(reason, isQueued ? "not-handled" : "unknown"));
     };
@@ -263,6 +264,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
         this.#unfinished ??= new Bag();
         this.#unfinished.add(message);
         message.startedAt = startedAt;
+        if (message.holdsSlot) this.backlog.handlerRuns(message);
         this.#owner.slowHandlers?.watch(this);
         this.#awaitHandler(message, outcome, startedAt);
         return;
@@ -301,6 +303,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
       return;
     }
     message.holdsSlot = false;
+    message.countedIn?.handlerEnded(message);
     this.#release();
   }
 

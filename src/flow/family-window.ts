@@ -1,9 +1,10 @@
-import { type Load, loadOf, reaches } from "./load.js";
+import { type Load, loadOf, NO_LOAD } from "./load.js";
 
 // Each key of a family has its own credit, so a slow key holds up no other. With the "families" capability a
 // sender also keeps to one window over all of them, or its credit would grow with the number of keys.
 
 const SHARES_IN_WINDOW = 4;
+const SMALL_BYTES = 1024;
 
 function windowOf(share: Load): Load {
   return loadOf((unit) => SHARES_IN_WINDOW * Math.max(1, share[unit]));
@@ -15,53 +16,65 @@ export function familyDueAt(share: Load): Load {
   return loadOf((unit) => window[unit] / 8);
 }
 
+/**
+ * How many windows may be unconfirmed before this message waits, at a key with nothing unconfirmed. A flood over
+ * stuck keys fills only what its own kind may, so it holds up no small call and no ask that its handlers make.
+ */
+export function windowsFor(bytes: number, isSend: boolean, hasLoan: boolean): number {
+  if (bytes <= SMALL_BYTES) return 4;
+  if (!isSend) return 3;
+  // A message that has waited for a loan would lose the loan while it waited again.
+  return hasLoan ? 2 : 1;
+}
+
 /** What one connection has written to the keys of one family, and has not had confirmed. */
-export class FamilyWindow implements Load {
-  messages = 0;
-  bytes = 0;
+export class FamilyWindow {
+  #messages = 0;
+  #bytes = 0;
   readonly #window: Load;
-  /** The keys that wait with nothing unconfirmed, in turn. Any other key is resumed by its own payment. */
-  readonly #waiting = new Set<string>();
+  /** The account of a key with many bytes unconfirmed. It is left out, so that one huge message blocks no other key. */
+  #largest = NO_LOAD;
+  /** The keys that wait with nothing unconfirmed, by their `windowsFor`. Any other is resumed by its own payment. */
+  readonly #waiting = new Map<number, Set<string>>();
 
   constructor(share: Load) {
     this.#window = windowOf(share);
   }
 
-  /**
-   * Whether a key with `own` unconfirmed may write. Busy keys share half of the window, and none may take more
-   * of that than it leaves free. The other half is kept for keys with nothing unconfirmed.
-   */
-  allows(key: string, own: Load, hasLoan: boolean): boolean {
+  /** Keys with something unconfirmed share half of the window, and none may take more of that than it leaves free. */
+  allowsMore(own: Load): boolean {
     const window = this.#window;
-    if (own.messages > 0) {
-      return this.messages + own.messages < window.messages / 2 && this.bytes + own.bytes < window.bytes / 2;
-    }
-    if (!reaches(this, window)) return true;
-    // A large message has waited for its loan already, and would lose that while it waited again.
-    if (
-      hasLoan &&
-      !reaches(
-        this,
-        loadOf((unit) => 2 * window[unit]),
-      )
-    )
-      return true;
-    this.#waiting.add(key);
+    return this.#messages + own.messages < window.messages / 2 && this.#bytes + own.bytes < window.bytes / 2;
+  }
+
+  /** Whether a key with nothing unconfirmed may write. If not, it is resumed in its turn. */
+  allowsFirst(key: string, windows: number): boolean {
+    if (this.#isWithin(windows)) return true;
+    this.#waiting.set(windows, (this.#waiting.get(windows) ?? new Set<string>()).add(key));
     return false;
   }
 
-  spend(bytes: number): void {
-    this.messages++;
-    this.bytes += bytes;
+  /** `account` is the key's, and has this message in it already. */
+  spend(account: Load, bytes: number): void {
+    this.#messages++;
+    this.#bytes += bytes;
+    if (account.bytes > this.#largest.bytes) this.#largest = account;
   }
 
   paid(messages: number, bytes: number, resume: (key: string) => void): void {
-    this.messages -= messages;
-    this.bytes -= bytes;
-    for (const key of this.#waiting) {
-      if (reaches(this, this.#window)) return;
-      this.#waiting.delete(key);
-      resume(key);
+    this.#messages -= messages;
+    this.#bytes -= bytes;
+    for (const [windows, keys] of this.#waiting) {
+      for (const key of keys) {
+        if (!this.#isWithin(windows)) break;
+        keys.delete(key);
+        resume(key);
+      }
     }
+  }
+
+  #isWithin(windows: number): boolean {
+    const { messages, bytes } = this.#window;
+    return this.#messages < windows * messages && this.#bytes - this.#largest.bytes < windows * bytes;
   }
 }

@@ -1,7 +1,7 @@
 import { familyPrefixOf } from "../common/family-name.js";
 import { Queue } from "../common/queue.js";
 import { LARGEST_WINDOW, MAX_SENDS_IN_WINDOW } from "./capacity.js";
-import { FamilyWindow } from "./family-window.js";
+import { FamilyWindow, windowsFor } from "./family-window.js";
 import { type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import type { LinkWindow } from "./link-window.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
@@ -73,18 +73,23 @@ export class SendCredit<Send> {
   /** Whether a message is worth encoding. Without a lender, any room admits one of any size. */
   allows(endpoint: string): boolean {
     const account = this.#find(endpoint);
-    if (!account) return this.#familyOf(endpoint)?.allows(endpoint, NO_LOAD, false) ?? true;
+    if (!account) return true;
     if (account.request) return false;
-    if (this.#lender)
-      return account.family?.allows(endpoint, account, exceeds(account.loan, NO_LOAD)) ?? true;
+    if (this.#lender) return account.messages === 0 || (account.family?.allowsMore(account) ?? true);
     return !reaches(account, this.#window) && account.sends < MAX_SENDS_IN_WINDOW;
   }
 
   /** Whether there is credit for a message of this size. If not, a payment is due, or this asks for a loan. */
-  covers(endpoint: string, bytes: number): boolean {
+  covers(endpoint: string, bytes: number, isSend: boolean): boolean {
     if (!this.#lender) return true;
     const window = this.#window;
     const found = this.#find(endpoint);
+    const family = found?.messages ? undefined : this.#familyOf(endpoint);
+    if (
+      family &&
+      !family.allowsFirst(endpoint, windowsFor(bytes, isSend, exceeds(found?.loan ?? NO_LOAD, NO_LOAD)))
+    )
+      return false;
     if (!found && bytes <= window.bytes && window.messages > 0) return true;
     const account = found ?? this.#open(endpoint);
     if (account.request) return false;
@@ -105,7 +110,7 @@ export class SendCredit<Send> {
     const account = this.#find(endpoint) ?? this.#open(endpoint);
     account.messages++;
     account.bytes += bytes;
-    account.family?.spend(bytes);
+    account.family?.spend(account, bytes);
     if (send !== undefined) {
       account.unconfirmed ??= new Queue();
       account.sends++;

@@ -151,10 +151,10 @@ describe("the keys of a family share one budget", () => {
   const LIMITS = { maxInboxMessages: 4000 };
 
   /** Sends to each of `refs` in turn, as far as `drained` lets it, and resolves when it has waited for a while. */
-  async function flood(refs, most) {
+  async function flood(refs, most, message?: unknown) {
     for (let sent = 0; sent < most; ) {
       const ref = refs[sent++ % refs.length];
-      if (ref.send(sent)) continue;
+      if (ref.send(message ?? sent)) continue;
       if (await ref.drained({ timeoutMs: 1500 }).catch(({ code }) => code)) return sent;
     }
     return most;
@@ -183,6 +183,68 @@ describe("the keys of a family share one budget", () => {
       expect(letters.items).toEqual([]);
     },
   );
+
+  const MiB = 2 ** 20;
+  const many = (at, count) => Array.from({ length: count }, (_, n) => at(`k${n}`));
+
+  test.each(["new", "live"])("large sends to many %s keys count while their handlers run", async (kind) => {
+    const gate = deferred();
+    let handled = 0;
+    const create = () => ({
+      receive: (message) => message && gate.promise.then(() => handled++),
+      receiveAndReply: () => "quiet",
+    });
+    const { at, letters } = await rooms(create, {}, { maxInboxBytes: 2 * MiB });
+    const refs = many(at, 400);
+    await Promise.all((kind === "live" ? refs : [at("quiet")]).map((ref) => ref.ask(0)));
+    const sent = await flood(refs, 400, Buffer.alloc(MiB / 32));
+    expect(sent / 32).toBeLessThan(2.5);
+    // The stuck keys have filled the window, and other kinds of call still pass.
+    at("quiet").send(0);
+    for (const size of [0, MiB / 32]) expect(await at("quiet").ask(Buffer.alloc(size))).toBe("quiet");
+    gate.resolve();
+    await eventually(() => expect(handled).toBe(sent));
+    expect(letters.items).toEqual([]);
+  });
+
+  test("handlers that pass a flood on to other keys, over the same connection, all finish", async () => {
+    const done = recorder();
+    const create = (key) => ({
+      receive: async (message) => done.push(await at(`next-${key}`).ask(message)),
+      receiveAndReply: async ({ length }) => length,
+    });
+    const { at } = await rooms(create, {}, { maxInboxBytes: 2 * MiB });
+    await at("warm").ask("");
+    for (const ref of many(at, 400)) ref.send(Buffer.alloc(MiB / 32));
+    await done.reach(400);
+    expect(new Set(done.items)).toEqual(new Set([MiB / 32]));
+  });
+
+  test("one huge message at a stuck key holds up no other key", async () => {
+    const got = recorder();
+    const create = (key) => ({ receive: () => got.push(key) ?? never(), receiveAndReply() {} });
+    const { at, queued } = await rooms(create, {}, { maxInboxBytes: MiB });
+    await at("stuck").ask(0);
+    at("stuck").send(0);
+    at("stuck").send(Buffer.alloc(4 * MiB));
+    await eventually(() => expect(queued()).toBe(1));
+    at("quiet").send(Buffer.alloc(2048));
+    await got.reach(2);
+    expect(got.items).toEqual(["stuck", "quiet"]);
+  });
+
+  test("a handler that is abandoned gives its part of the budget back", async () => {
+    const got = recorder();
+    const create = (key) => ({
+      receive: (_message, { stop }) => got.push(key) ?? stop() ?? never(),
+      receiveAndReply() {},
+    });
+    const { at } = await rooms(create, { hookTimeoutMs: 50 }, { maxInboxBytes: MiB });
+    await at("warm").ask(0);
+    for (const ref of many(at, 100)) ref.send(Buffer.alloc(MiB / 32));
+    await got.reach(100);
+    expect(new Set(got.items).size).toBe(100);
+  });
 
   test("more keys than the window holds take turns, with small and large messages", async () => {
     const { at } = await rooms(

@@ -270,7 +270,7 @@ class End {
       this.scheduler.awaitTurn(name, () => this.#flush(name));
       return false;
     }
-    if (!this.outgoing.covers(name, size)) return false;
+    if (!this.outgoing.covers(name, size, true)) return false;
     this.outgoing.spend(name, size, message);
     this.write(name, message);
     return true;

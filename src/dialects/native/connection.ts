@@ -339,10 +339,10 @@ export class NativeConnection extends Connection {
     const { maxRecordBytes } = this.#values;
     // An oversized message does not wait for credit, so that writing it fails at once.
     if (size > maxRecordBytes || this.#isThread) return true;
-    if (!attachments) return this.#credit.outgoing.covers(endpoint, size);
+    if (!attachments) return this.#credit.outgoing.covers(endpoint, size, isSend);
     if (isSend && !this.#values.hasRoomForStreams(endpoint, attachments)) return false;
     const mostBytes = Math.min(size + attachments.length * MAX_ATTACHMENT_BYTES, maxRecordBytes);
-    return this.#credit.outgoing.covers(endpoint, mostBytes);
+    return this.#credit.outgoing.covers(endpoint, mostBytes, isSend);
   }
 
   #lose(sent: SentMessage, reason: RpcError): void {
