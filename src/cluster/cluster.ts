@@ -1,12 +1,5 @@
 import { RpcError } from "../common/errors.js";
-import {
-  checkOption,
-  checkOptions,
-  hasMethod,
-  LONGEST_TIMER_MS,
-  type Rule,
-  rules,
-} from "../common/options.js";
+import { checkOption, checkOptions, hasMethod, type Rule, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
 import { finishesWithin } from "../common/waiting.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
@@ -100,6 +93,7 @@ export interface Cluster extends AsyncDisposable {
   leave(options?: { readonly timeoutMs?: number | undefined }): Promise<void>;
 }
 
+const envRule = rules.rule("an RpcEnv", (value) => value instanceof RpcEnv);
 const STORE_METHODS = ["grantLease", "renewLease", "revokeLease", "create", "delete", "watch"];
 const CLUSTER_OPTIONS = {
   name: nameRule,
@@ -123,11 +117,7 @@ const LAST_SENDS_MS = 2000;
  * another number of shards, and UNDECODABLE if its config is damaged or from a newer release.
  */
 export async function joinCluster(env: RpcEnv, options: ClusterOptions): Promise<Cluster> {
-  checkOption(
-    "env",
-    env,
-    rules.rule("an RpcEnv", (value) => value instanceof RpcEnv),
-  );
+  checkOption("env", env, envRule);
   checkOptions("joinCluster", options, CLUSTER_OPTIONS);
   checkOption("option name", options.name, nameRule);
   if (options.store === undefined) {
@@ -147,7 +137,6 @@ class JoinedCluster implements Cluster {
   readonly #place: Place;
   readonly #membership: Membership;
   readonly #hosts = new Map<string, ShardHost>();
-  readonly #durable = new Map<string, DurableHost>();
   readonly #routers = new Map<string, KeyRouter>();
   readonly #groups = new Set<GroupRef>();
   /** For each name that is announced, what ends the watch of its endpoint. */
@@ -282,9 +271,8 @@ class JoinedCluster implements Cluster {
       membership: this.#membership,
       parts: this.#extension.parts,
       setupFamily: (fenceFor) => this.#extension.hostFamily(this.#familyOf(name), { ...family, fenceFor }),
-      granted: (grant) => durable?.granted(grant),
+      durable,
     });
-    if (durable) this.#durable.set(name, durable);
     this.#hosts.set(name, host);
     try {
       await this.#membership.list(folders.hosts(name));
@@ -292,7 +280,6 @@ class JoinedCluster implements Cluster {
       await host.leave(Infinity);
       host.close();
       this.#hosts.delete(name);
-      this.#durable.delete(name);
       throw error;
     }
     return ref;
@@ -313,12 +300,12 @@ class JoinedCluster implements Cluster {
 
   async leave(options: { readonly timeoutMs?: number | undefined } = {}): Promise<void> {
     checkOptions("leave", options, { timeoutMs: rules.duration });
+    const { keepAlive, loopback, routing } = this.#extension.parts;
     // The timers of a handoff do not hold the process open.
-    const keepAlive = setInterval(() => {}, LONGEST_TIMER_MS);
-    const { loopback, routing } = this.#extension.parts;
+    keepAlive.hold();
     const flushed = loopback.flushed();
     if (flushed) await flushed;
-    await this.#resign(options.timeoutMs ?? 10_000).finally(() => clearInterval(keepAlive));
+    await this.#resign(options.timeoutMs ?? 10_000).finally(() => keepAlive.release());
     await finishesWithin(LAST_SENDS_MS, routing.flushed(LAST_SENDS_MS));
     this.#close();
   }
@@ -330,15 +317,7 @@ class JoinedCluster implements Cluster {
   #stats(): ClusterStats {
     const { sinceRenewalMs, lostLeases } = this.#membership;
     const keyed = [...this.#routers.values()].map(({ name, waiting }) => {
-      const host = this.#hosts.get(name);
-      const durable = this.#durable.get(name)?.stats();
-      return {
-        name,
-        keys: host?.liveKeys ?? 0,
-        shards: host?.ownedShards ?? 0,
-        waiting,
-        ...(durable && { durable }),
-      };
+      return { name, keys: 0, shards: 0, waiting, ...this.#hosts.get(name)?.stats() };
     });
     return { name: this.name, members: this.members.length, sinceRenewalMs, lostLeases, keyed };
   }
@@ -365,14 +344,9 @@ class JoinedCluster implements Cluster {
     this.#leaving ??= Promise.resolve().then(async () => {
       for (const name of this.#announced.keys()) this.#withdraw(name);
       for (const name of this.#hosts.keys()) this.#routers.get(name)?.hostLeaves();
-      const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave(timeoutMs))).then(
-        () => {},
-      );
-      if (!(await finishesWithin(timeoutMs, handoffs))) {
-        this.#place.warn(
-          `Not every key was handed over within ${Math.round(timeoutMs)} ms. The rest are cut off`,
-        );
-      }
+      const handoffs = Promise.all([...this.#hosts.values()].map((host) => host.leave(timeoutMs)));
+      const late = `Not every key was handed over within ${Math.round(timeoutMs)} ms. The rest are cut off`;
+      if (!(await finishesWithin(timeoutMs, handoffs))) this.#place.warn(late);
       await this.#membership.leave();
     });
     return this.#leaving;

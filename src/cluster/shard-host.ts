@@ -3,8 +3,9 @@ import { RpcError } from "../common/errors.js";
 import { checkOption } from "../common/options.js";
 import { quote } from "../common/text.js";
 import { finishesWithin, Waiters } from "../common/waiting.js";
+import type { DurableHost } from "../durable/host.js";
 import type { HostedFamily } from "../env/extension.js";
-import type { Extension, FamilyOptions } from "../index.js";
+import type { ClusterStats, Extension, FamilyOptions } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
 import { Grant, notOwner } from "./grant.js";
 import type { Membership } from "./membership.js";
@@ -19,7 +20,7 @@ export interface HostSetup {
   readonly membership: Membership;
   readonly parts: Extension["parts"];
   setupFamily(fenceFor: FamilyOptions<Grant>["fenceFor"]): HostedFamily;
-  granted?(grant: Grant): void;
+  readonly durable: DurableHost | undefined;
 }
 
 /** A host that stays hands over this many shards at a time. One that leaves has a deadline, and starts on all. */
@@ -67,12 +68,9 @@ export class ShardHost {
     ];
   }
 
-  get liveKeys(): number {
-    return this.#family.size;
-  }
-
-  get ownedShards(): number {
-    return this.#grants.size;
+  stats(): Omit<ClusterStats["keyed"][number], "name" | "waiting"> {
+    const durable = this.#setup.durable?.stats();
+    return { keys: this.#family.size, shards: this.#grants.size, ...(durable && { durable }) };
   }
 
   /** Resolves when the view shows none of this host's shards, so that callers can tell the handoff from a crash. */
@@ -151,7 +149,7 @@ export class ShardHost {
       const granted = new Grant(session.lease, epoch, shard, this.#setup.place.prefix + key);
       this.#grants.set(shard, granted);
       this.#log(granted, "is owned here");
-      this.#setup.granted?.(granted);
+      this.#setup.durable?.granted(granted);
     }
     if (!isOurs && this.#grants.has(shard)) this.#toMove.add(shard);
     else if (!isOurs) session?.drop(key);
@@ -196,7 +194,7 @@ export class ShardHost {
     const { clock } = this.#setup.parts.routing.parts;
     for (let roundMs = FIRST_ROUND_MS; ; roundMs *= 2) {
       for (const grant of grants) this.#closed.add(grant);
-      const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant))).then(() => {});
+      const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant)));
       if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
       if (await finishesWithin(roundMs, stopped)) return;
       // Reopening the shards costs another onStop, so a leaving host puts it off while no hook awaits a reply.
@@ -204,7 +202,7 @@ export class ShardHost {
         if (await finishesWithin(CHECK_MS, stopped)) return;
       }
       // An endpoint that started now might not have the time to stop.
-      if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return stopped;
+      if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return void (await stopped);
       // A handler or hook may be asking another key of these shards, so the messages that wait are let in.
       this.#reopen(grants);
       await finishesWithin(roundMs / 4, stopped);

@@ -3,11 +3,12 @@ import { until } from "../support/endpoints.js";
 import { deferred, recorder, uriOf } from "../support/envs.js";
 import { createEnv, DIRECTIONS } from "./support/pairs.js";
 
-const KEYS = 50;
-const SENDS = 20_000;
+const KEYS = 200;
+/** Each key gets less than its own credit, so only a limit on the whole family can act. */
+const SENDS = 30 * KEYS;
 const OPEN = { check: () => undefined };
 
-/** Floods stuck keys as far as `drained` allows, or until one is refused, and then frees them. */
+/** Floods stuck keys, asks a quiet one, and then frees them. */
 async function flood({ calling, serving }) {
   const [gate, letters] = [deferred(), recorder()];
   const handled = Array.from({ length: KEYS }, () => []);
@@ -43,6 +44,6 @@ test("the release's flood over stuck keys is bounded by today's host, which repo
   expect(new Set([...handled, ...letters.map(({ message }) => message)]).size).toBe(SENDS);
 });
 
-test("today's flood over stuck keys does not wait for credit that the release's host would never give", async () => {
+test("today's flood over stuck keys loses nothing at the release's host", async () => {
   expect((await flood(DIRECTIONS[1])).letters).toEqual([]);
 });
