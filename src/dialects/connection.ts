@@ -5,7 +5,7 @@ import { type Delivery, ifPossible, messageOf, RpcError, withDelivery } from "..
 import type { DeadLetters } from "../common/events.js";
 import type { KeepAlive } from "../common/keep-alive.js";
 import type { Metadata, Peer } from "../common/ref.js";
-import { Waitlist } from "../common/waitlist.js";
+import { Wakeups } from "../common/wakeups.js";
 import type { InboxMessage, MessageSource } from "../dispatch/inbox-message.js";
 import { Goodbye, type Numbered } from "../flow/goodbye.js";
 import type { Backpressure } from "../flow/receive-credit.js";
@@ -65,7 +65,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   /** How many of the peer's messages are queued or being handled. */
   #inProgress = 0;
   readonly #setup: ConnectionSetup;
-  readonly #awaitingClear = new Waitlist<string>();
+  readonly #awaitingClear = new Wakeups<string>();
   readonly #flushOutbox = (endpoint: string): void => this.outbox?.flush(endpoint);
 
   constructor(setup: ConnectionSetup, fragments?: Fragments) {

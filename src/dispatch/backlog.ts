@@ -1,5 +1,5 @@
 import { Queue } from "../common/queue.js";
-import { Waitlist } from "../common/waitlist.js";
+import { Wakeups } from "../common/wakeups.js";
 import { type Load, loadOf, reaches } from "../flow/load.js";
 import { BodyStore } from "./body-store.js";
 import { InboxMessage, type MessageSource } from "./inbox-message.js";
@@ -19,20 +19,20 @@ export interface SharedLoad {
   bytes: number;
   /** The size of the sends whose handlers are running. Every key can have one, so they add to the crowd. */
   runningBytes: number;
-  /** From here every backlog of the family that has a message waiting or running is crowded. */
+  /** With this much waiting in the family, every backlog that holds a message counts as crowded. */
   readonly crowded: Load;
 }
 
-/** With this many messages waiting in a family, a page for each key's first one would be mostly empty. */
+/** With this many messages waiting in a family, a key's first message gets no buffer page, which it would waste. */
 const MANY_WAITING = 64;
 
 /** What waits in one inbox, in order, and how much that is. */
 export class Backlog implements Load {
   messages = 0;
   bytes = 0;
-  /** Is told when messages that were set aside may run again. */
+  /** The inbox that reads this backlog. It is told when messages that were set aside may run again. */
   reader: { advance(): void } | undefined = undefined;
-  /** Counted here, so that an idle backlog can tell that it is empty without a visit to its queue. */
+  /** How many hooks wait. They are counted so that an idle backlog need not touch its queue to know it is empty. */
   #hooks = 0;
   #runningSends = 0;
   readonly #queue = new Queue<InboxMessage | HookCall>();
@@ -41,9 +41,9 @@ export class Backlog implements Load {
   readonly #family: SharedLoad | undefined;
   readonly #setAsideLoad = { messages: 0, bytes: 0 };
   #setAside: Map<MessageSource, SetAside> | undefined;
-  /** The newest message of each sender that has added to a crowd, until it has had its turn. */
+  /** Each sender's newest message that joined the backlog while it was crowded, until that message's turn comes. */
   #newest: Map<MessageSource, InboxMessage> | undefined;
-  readonly #awaitingRoom = new Waitlist<MessageSource>();
+  readonly #awaitingRoom = new Wakeups<MessageSource>();
 
   constructor(crowded: Load, family?: SharedLoad) {
     this.#crowded = crowded;
@@ -67,7 +67,7 @@ export class Backlog implements Load {
     return !this.isEmpty && this.#queue.length > 0;
   }
 
-  /** The message that many places from the front. Nothing if a hook is there, or if the order may yet change. */
+  /** The message at `index` from the front. Undefined if a hook is there, or if the order may yet change. */
   at(index: number): InboxMessage | undefined {
     const item = this.#queue.at(index);
     if (typeof item !== "object" || this.#setAside?.size) return undefined;
@@ -79,12 +79,12 @@ export class Backlog implements Load {
     return this.isCrowded && this.#newest?.has(source) === true;
   }
 
-  /** Call only while `holdsBack` says yes. */
+  /** Calls `resume` when the sender may go on. Call this only while `holdsBack` is true. */
   whenRoom(source: MessageSource, resume: () => void): () => void {
     return this.#awaitingRoom.add(source, resume);
   }
 
-  /** What is set aside counts against its own senders, and against others only past one whole `limit`. */
+  /** Whether the sender must be refused. Set-aside messages count against other senders only beyond `limit`. */
   isFullFor(source: MessageSource, limit: Load): boolean {
     if (this.#family && reaches(this.#family, limit)) {
       // A key with nothing waiting has a reserve, so that a flood over other keys cannot shut it out.
@@ -98,7 +98,7 @@ export class Backlog implements Load {
     return reaches({ messages: counted("messages"), bytes: counted("bytes") }, limit);
   }
 
-  /** A waiting message keeps its connection in memory even after that has closed. */
+  /** Whether a new sender must be refused. Senders are limited, since each keeps even a closed connection in memory. */
   hasTooManySenders(source: MessageSource, limit: number): boolean {
     return this.#newest !== undefined && this.#newest.size >= limit && !this.#newest.has(source);
   }
@@ -139,7 +139,7 @@ export class Backlog implements Load {
     this.#queue.unshift(call);
   }
 
-  /** Nothing if the next message had to be set aside. */
+  /** Takes the next message or hook. Returns undefined if the next message had to be set aside. */
   shift(): InboxMessage | HookCall | undefined {
     const next = this.#queue.shift();
     if (typeof next === "function") this.#hooks--;

@@ -10,8 +10,8 @@ import type { Backlog } from "./backlog.js";
 import type { Endpoint } from "./endpoint.js";
 import type { Family } from "./family.js";
 import { Inbox } from "./inbox.js";
+import type { InboxDelegate, InboxEvents } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
-import type { InboxEvents, InboxOwner } from "./inbox-owner.js";
 import type { Lifecycle } from "./lifecycle.js";
 import { MessageLoop } from "./message-loop.js";
 import { NetworkEvents } from "./network-events.js";
@@ -47,7 +47,7 @@ export interface Left {
 }
 
 /** Maps each endpoint's name to its inbox, and posts messages and network events there. */
-export class Dispatcher implements InboxOwner {
+export class Dispatcher implements InboxDelegate {
   readonly capacity: Capacity;
   readonly env: object;
   readonly limits: DispatcherLimits;

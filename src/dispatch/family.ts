@@ -4,32 +4,32 @@ import { Queue } from "../common/queue.js";
 import type { Peer } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import type { Load } from "../flow/load.js";
+import type { Activation } from "./activation.js";
 import { Backlog, type SharedLoad } from "./backlog.js";
 import { type Dispatcher, endpointNotFound, type Left } from "./dispatcher.js";
-import type { FamilyMember } from "./family-member.js";
 import type { FamilySetup, Fence } from "./family-setup.js";
 import type { Inbox } from "./inbox.js";
+import type { InboxDelegate } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
-import type { InboxOwner } from "./inbox-owner.js";
-import { Key, type KeyOwner } from "./key.js";
+import { Key, type KeyDelegate } from "./key.js";
 import type { Runnable } from "./message-loop.js";
 
 const SWEEPS_PER_IDLE_TIME = 4;
-/** The longest idle of a few makes room nearly as well as the longest idle of all, and costs no list. */
+/** How many endpoints to compare for an eviction. A sample does nearly as well as a full ordering, and costs less. */
 const EVICTION_SAMPLE = 16;
-/** A flood of new keys must not cost a look at every busy endpoint for each message. */
+/** The most endpoints that one eviction looks at, so that a flood of new keys cannot scan all for each message. */
 const LONGEST_SEARCH = 1024;
 /** Stops begin in the message loop, this many in a turn, so that each batch is at work before the next begins. */
 const STOPS_PER_TURN = 32;
 
 /** Endpoints that are made at their first message, one for each key. They share one budget, and stop at one pace. */
-export class Family implements KeyOwner, Runnable {
+export class Family implements KeyDelegate, Runnable {
   readonly setup: FamilySetup;
   readonly env: object;
-  readonly limits: InboxOwner["limits"];
+  readonly limits: InboxDelegate["limits"];
   readonly crowded: Load;
   readonly events: Dispatcher["events"];
-  readonly loop: InboxOwner["loop"];
+  readonly loop: InboxDelegate["loop"];
   readonly slowHandlers: Dispatcher["slowHandlers"];
   /** What waits for all the keys together. */
   readonly queued: SharedLoad;
@@ -42,10 +42,10 @@ export class Family implements KeyOwner, Runnable {
   readonly #dispatcher: Dispatcher;
   readonly #keys = new Map<string, Key>();
   /** The endpoints that have not ended, by their fence. */
-  readonly #members = new Map<Fence, Set<FamilyMember>>();
-  readonly #toStop = new Queue<FamilyMember>();
-  /** These were idle at the last sweep, and stop in their turn if they still are. */
-  readonly #idle = new Queue<FamilyMember>();
+  readonly #activations = new Map<Fence, Set<Activation>>();
+  readonly #toStop = new Queue<Activation>();
+  /** The endpoints that were idle at the last sweep. Each stops in its turn if it is still idle. */
+  readonly #idle = new Queue<Activation>();
   readonly #sweeper: NodeJS.Timeout | undefined;
   /** Where the last search for room ended. */
   #hand: Iterator<Key, undefined> | undefined;
@@ -73,23 +73,23 @@ export class Family implements KeyOwner, Runnable {
   }
 
   get inboxes(): Inbox[] {
-    return this.#allMembers.map(({ inbox }) => inbox);
+    return this.#allActivations.map(({ inbox }) => inbox);
   }
 
-  get #allMembers(): FamilyMember[] {
-    return [...this.#members.values()].flatMap((members) => [...members]);
+  get #allActivations(): Activation[] {
+    return [...this.#activations.values()].flatMap((activations) => [...activations]);
   }
 
   find(name: string): Inbox | undefined {
     const key = this.#keys.get(name);
-    return key?.life.accepts ? key.member?.inbox : undefined;
+    return key?.life.accepts ? key.activation?.inbox : undefined;
   }
 
   post(message: InboxMessage, limit: Load): Backlog | undefined {
     const name = message.endpoint;
     const known = this.#keys.get(name);
-    // If the fence is lost, the messages behind a slow handler are refused now, and so ahead of this one.
-    known?.member?.checkFence();
+    // Check the fence first, so that if it is lost, the waiting messages are refused ahead of this new message.
+    known?.activation?.checkFence();
     const key = known?.life.accepts ? known : (this.#keys.get(name) ?? this.#newKey(name));
     const { backlog } = key;
     const refusal = this.#dispatcher.refusalOf(message, backlog, limit);
@@ -105,13 +105,15 @@ export class Family implements KeyOwner, Runnable {
 
   /** Stops the endpoints that are behind `fence` now, and resolves when they have ended. */
   stop(fence: Fence): Promise<void> {
-    return this.#stopAll([...(this.#members.get(fence) ?? [])]);
+    return this.#stopAll([...(this.#activations.get(fence) ?? [])]);
   }
 
   /** The endpoints behind `fence` stop without the messages that they have not begun, which wait for the next. */
   hurry(fence: Fence): void {
-    const behind = [...(this.#members.get(fence) ?? [])].filter(({ inbox }) => inbox.backlog.messages > 0);
-    for (const member of behind) if (!member.hasEnded) member.life.discard();
+    const behind = [...(this.#activations.get(fence) ?? [])].filter(
+      ({ inbox }) => inbox.backlog.messages > 0,
+    );
+    for (const activation of behind) if (!activation.hasEnded) activation.life.discard();
   }
 
   /** From now on an ask of `peer` fails with `error`, rather than wait for its key's next endpoint. */
@@ -128,14 +130,14 @@ export class Family implements KeyOwner, Runnable {
   }
 
   async stopNamed(name: string): Promise<void> {
-    const member = this.#keys.get(name)?.member;
-    member?.life.stop();
-    await member?.whenEnded();
+    const activation = this.#keys.get(name)?.activation;
+    activation?.life.stop();
+    await activation?.whenEnded();
   }
 
   drain(): Promise<void> {
     this.close();
-    this.#drained ??= this.#stopAll(this.#allMembers);
+    this.#drained ??= this.#stopAll(this.#allActivations);
     return this.#drained;
   }
 
@@ -144,8 +146,9 @@ export class Family implements KeyOwner, Runnable {
     const refusal = withDelivery(reason, "not-handled");
     for (const key of [...this.#keys.values()]) {
       key.clearDeadline();
-      const { member } = key;
-      const { queued = 0, running = 0 } = member && !member.hasEnded ? member.abandon(reason) : {};
+      const { activation } = key;
+      const { queued = 0, running = 0 } =
+        activation && !activation.hasEnded ? activation.abandon(reason) : {};
       left.queued += queued + (key.waiting?.messages ?? 0);
       left.running += running;
       key.refuseWaiting(refusal);
@@ -157,10 +160,10 @@ export class Family implements KeyOwner, Runnable {
   runNext(now: number): void {
     for (let stops = 0; stops < STOPS_PER_TURN; stops++) {
       const isIdle = this.#toStop.length === 0;
-      const member = isIdle ? this.#idle.shift() : this.#toStop.shift();
-      if (!member) return;
-      member.checkFence();
-      if (!member.hasEnded && (!isIdle || this.#isIdle(member, now))) member.life.stop();
+      const activation = isIdle ? this.#idle.shift() : this.#toStop.shift();
+      if (!activation) return;
+      activation.checkFence();
+      if (!activation.hasEnded && (!isIdle || this.#isIdle(activation, now))) activation.life.stop();
     }
     this.loop.schedule(this);
   }
@@ -179,30 +182,30 @@ export class Family implements KeyOwner, Runnable {
     return evicted.whenEnded();
   }
 
-  added(member: FamilyMember): void {
+  added(activation: Activation): void {
     this.size++;
-    const members = this.#members.get(member.fence) ?? new Set();
-    this.#members.set(member.fence, members.add(member));
+    const activations = this.#activations.get(activation.fence) ?? new Set();
+    this.#activations.set(activation.fence, activations.add(activation));
   }
 
-  started(member: FamilyMember): void {
-    if (member.life.accepts) this.#dispatcher.listen(member.inbox);
+  started(activation: Activation): void {
+    if (activation.life.accepts) this.#dispatcher.listen(activation.inbox);
   }
 
-  stopping(member: FamilyMember): void {
+  stopping(activation: Activation): void {
     this.size--;
-    this.#dispatcher.nameFreed(member.name);
+    this.#dispatcher.nameFreed(activation.name);
   }
 
-  ended(member: FamilyMember): void {
-    const members = this.#members.get(member.fence);
-    if (members?.delete(member) && members.size === 0) this.#members.delete(member.fence);
-    if (!member.hasEndedCleanly) this.#dispatcher.abandonedKeys++;
+  ended(activation: Activation): void {
+    const activations = this.#activations.get(activation.fence);
+    if (activations?.delete(activation) && activations.size === 0) this.#activations.delete(activation.fence);
+    if (!activation.hasEndedCleanly) this.#dispatcher.abandonedKeys++;
     for (const total of ["handled", "failed", "waitMs", "runMs"] as const)
-      this.past[total] += member.inbox[total];
+      this.past[total] += activation.inbox[total];
   }
 
-  /** One dead database can hang every key, so Node prints only the first. */
+  /** Logs a hook that ran out of time. Node prints only the first, since one dead database can hang every key. */
   reportOverrun(text: string): void {
     this.events.error(text, this.#hasOverrun);
     this.#hasOverrun = true;
@@ -214,12 +217,12 @@ export class Family implements KeyOwner, Runnable {
   }
 
   stopRequested(inbox: Inbox): void {
-    const member = inbox.endpoint as FamilyMember;
-    if (!member.hasEnded) member.life.stop();
+    const activation = inbox.endpoint as Activation;
+    if (!activation.hasEnded) activation.life.stop();
   }
 
   retired(inbox: Inbox): void {
-    (inbox.endpoint as FamilyMember).endIfDone();
+    (inbox.endpoint as Activation).endIfDone();
   }
 
   #newKey(name: string): Key {
@@ -232,12 +235,12 @@ export class Family implements KeyOwner, Runnable {
     if (this.isClosed && this.#keys.size === 0) this.#dispatcher.removeFamily(this);
   }
 
-  async #stopAll(members: FamilyMember[]): Promise<void> {
-    for (const member of members) this.#toStop.push(member);
+  async #stopAll(activations: Activation[]): Promise<void> {
+    for (const activation of activations) this.#toStop.push(activation);
     this.loop.schedule(this);
-    // From the last, which is the likeliest to end last, so that few need a promise.
-    for (let member = members.pop(); member; member = members.pop()) {
-      if (!member.hasEnded) await member.whenEnded();
+    // Wait for the last endpoint first. The others have then mostly ended, and need no promise.
+    for (let activation = activations.pop(); activation; activation = activations.pop()) {
+      if (!activation.hasEnded) await activation.whenEnded();
     }
   }
 
@@ -246,26 +249,26 @@ export class Family implements KeyOwner, Runnable {
       message.refuse(this.#impatient.error);
   }
 
-  #isIdle(member: FamilyMember, now: number): boolean {
-    return member.usedAt <= now - this.setup.idleMs && member.isUnused;
+  #isIdle(activation: Activation, now: number): boolean {
+    return activation.usedAt <= now - this.setup.idleMs && activation.isUnused;
   }
 
   #sweep(): void {
     if (this.#idle.length > 0) return;
     const now = clockMs();
-    for (const members of this.#members.values()) {
-      for (const member of members) if (this.#isIdle(member, now)) this.#idle.push(member);
+    for (const activations of this.#activations.values()) {
+      for (const activation of activations) if (this.#isIdle(activation, now)) this.#idle.push(activation);
     }
     if (this.#idle.length > 0) this.loop.schedule(this);
   }
 
-  /** Looks on past its sample only while it has found none. */
-  #longestIdle(): FamilyMember | undefined {
-    let found: FamilyMember | undefined;
+  /** The longest idle endpoint in a sample. The search goes beyond the sample only if that has no idle endpoint. */
+  #longestIdle(): Activation | undefined {
+    let found: Activation | undefined;
     const most = Math.min(this.#keys.size, LONGEST_SEARCH);
     for (let seen = 0; seen < most && !(found && seen >= EVICTION_SAMPLE); seen++) {
-      const { member } = this.#nextInTurn();
-      if (member?.isUnused && member.usedAt < (found?.usedAt ?? Infinity)) found = member;
+      const { activation } = this.#nextInTurn();
+      if (activation?.isUnused && activation.usedAt < (found?.usedAt ?? Infinity)) found = activation;
     }
     return found;
   }

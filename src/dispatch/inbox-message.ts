@@ -23,11 +23,11 @@ export interface MessageSource {
   replyThrown(message: InboxMessage, error: Error): void;
   /** Fails an ask with one of our own errors, or makes a dead letter of a send. */
   refuse(message: InboxMessage, error: RpcError): void;
-  /** Its handler has thrown, and so will read nothing more of it. */
+  /** Called when the message's handler has thrown, and so will read no more of its streams. */
   handlerThrew?(message: InboxMessage): void;
-  /** Its handler has freed the inbox, and replies later. */
+  /** Called when the message's handler has freed the inbox, and will reply later. */
   detached?(message: InboxMessage): void;
-  /** The message is done with, by whatever way. */
+  /** Called once the message is finished, whether it was answered, refused or dropped. */
   finished(message: InboxMessage): void;
 }
 
@@ -67,7 +67,7 @@ export class InboxMessage implements Slotted {
   /** The refs and streams in the content. From a thread, until it is read: what came beside its bytes. */
   attachments: readonly unknown[] | undefined = undefined;
   arrivedAt = 0;
-  /** When its handler began. It is set only for a handler that returns a promise. */
+  /** When the message's handler began. It is set only for a handler that returns a promise. */
   startedAt = 0;
   isReportedSlow = false;
   streamKeeper: StreamKeeper | undefined = undefined;
@@ -77,18 +77,18 @@ export class InboxMessage implements Slotted {
   idLow = 0;
   slot = 0;
   started = false;
-  /** Whether its handler has one of the inbox's slots. */
+  /** Whether the message's handler has one of the inbox's slots. */
   holdsSlot = false;
   finished = false;
   abortReason: RpcError | undefined = undefined;
   handover: Handover | undefined = undefined;
-  /** Only interceptors set it. It is declared so that other messages have no room for it. */
+  /** The async context that the interceptors gave the call. `declare` spares other messages the field's memory. */
   declare scope?: CallScope;
-  /** An interceptor has refused it. */
+  /** Whether an interceptor has refused the message. */
   declare wasDeclined?: boolean;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;
-  /** Only a durable endpoint sets it. Each item of the reply's streams waits here for the key's commits. */
+  /** Where each item of the reply's streams waits for the key's commits. Only a durable endpoint sets this. */
   declare gate?: StreamGate;
   /** Only a send to a key has it. The backlog that counts it while its handler runs. */
   declare countedIn?: { handlerEnded(message: InboxMessage): void } | undefined;
@@ -112,7 +112,7 @@ export class InboxMessage implements Slotted {
     return this.source.isCongested?.(this.endpoint) === true;
   }
 
-  /** Made on first use: most handlers never look, and a controller costs more than the rest of a call. */
+  /** The handler's abort signal. It is made on first use, since it costs more than the rest of a call. */
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
@@ -145,7 +145,7 @@ export class InboxMessage implements Slotted {
     this.end = body.end;
   }
 
-  /** The encoded content, once. */
+  /** Returns the encoded content and lets go of it, so that a second call returns undefined. */
   takeBody(): ByteReader | undefined {
     const { body } = this;
     if (!body) return undefined;

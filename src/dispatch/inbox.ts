@@ -6,8 +6,8 @@ import { Waiters } from "../common/waiting.js";
 import { Backlog } from "./backlog.js";
 import { type ContextInbox, HandlerContext, HookContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
+import type { InboxDelegate } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
-import type { InboxOwner } from "./inbox-owner.js";
 import { Lifecycle } from "./lifecycle.js";
 import type { Runnable } from "./message-loop.js";
 import {
@@ -35,7 +35,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   readonly endpoint: Endpoint;
   backlog: Backlog;
   readonly lifecycle = new Lifecycle();
-  // With thousands of endpoints each object that a message touches is a cache miss, so the totals are fields.
+  // The totals are plain fields, since with thousands of endpoints each extra object is a cache miss.
   handled = 0;
   failed = 0;
   waitMs = 0;
@@ -44,8 +44,8 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   isWatched = false;
   /** False for a thread whose endpoint has other threads too, which can answer what this one asks itself. */
   isAlone = true;
-  readonly #owner: InboxOwner;
-  // These are made on first use, for the same reason.
+  readonly #delegate: InboxDelegate;
+  // The fields below are made on first use, so that thousands of idle inboxes stay small.
   #unfinished: Bag<InboxMessage> | undefined;
   #progress: Waiters | undefined;
   #state: "open" | "draining" | "closing" | "stopped" = "open";
@@ -55,11 +55,16 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   #latestRun: HookContext | undefined;
   #startFailure: RpcError | undefined;
 
-  constructor(owner: InboxOwner, ref: EndpointRef, endpoint: Endpoint, backlog = new Backlog(owner.crowded)) {
+  constructor(
+    delegate: InboxDelegate,
+    ref: EndpointRef,
+    endpoint: Endpoint,
+    backlog = new Backlog(delegate.crowded),
+  ) {
     this.ref = ref;
     this.endpoint = endpoint;
     this.backlog = backlog;
-    this.#owner = owner;
+    this.#delegate = delegate;
     backlog.reader = this;
     if (endpoint.has("onStart")) {
       const start: Task = (context) => endpoint.runHook({ name: "onStart" }, context);
@@ -70,7 +75,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   }
 
   get env(): object {
-    return this.#owner.env;
+    return this.#delegate.env;
   }
 
   /** Messages whose handlers have begun and not ended, detached ones included. */
@@ -82,7 +87,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return this.#unfinished?.toArray() ?? [];
   }
 
-  /** Whether it has stopped, and all the work that its handlers and hooks detached has ended. */
+  /** Whether the inbox has stopped, and all the work that its handlers and hooks detached has ended. */
   get isRetired(): boolean {
     return this.#state === "stopped" && this.unfinished === 0 && this.#detachedHooks === 0;
   }
@@ -100,11 +105,11 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   }
 
   warn(text: string): void {
-    this.#owner.events.warning(text);
+    this.#delegate.events.warning(text);
   }
 
   requestStop(): void {
-    this.#owner.stopRequested(this);
+    this.#delegate.stopRequested(this);
   }
 
   detach(message: InboxMessage): void {
@@ -113,10 +118,10 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.#vacate(message);
   }
 
-  /** A message from a socket runs at once if nothing is ahead of it. A local one never does. */
+  /** Takes a message. A peer's message runs at once if nothing is ahead of it, and a local message always waits. */
   post(message: InboxMessage): void {
     const now = message.arrive();
-    const isAdmitted = message.body !== undefined && this.#owner.loop.admitsArrival(now);
+    const isAdmitted = message.body !== undefined && this.#delegate.loop.admitsArrival(now);
     if (isAdmitted && this.#hasFreeSlot && this.backlog.isEmpty && !message.isCongested) {
       this.#run(message, now);
       return;
@@ -142,7 +147,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.advance();
   }
 
-  /** Goes on with `empty` and the hooks that wait, and gives up the backlog with the messages in it. */
+  /** Swaps in an empty backlog, which keeps the waiting hooks. Returns the old backlog, with its messages. */
   replaceBacklog(empty: Backlog): Backlog {
     const { backlog } = this;
     backlog.handOver(empty);
@@ -192,9 +197,9 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return left;
   }
 
-  /** A detached handler has given up its slot, but still takes memory. */
+  /** Whether another handler may start. Detached handlers hold no slot, but count against maxRunningHandlers. */
   get #hasFreeSlot(): boolean {
-    return this.#running < this.#slots && this.unfinished < this.#owner.limits.maxRunningHandlers;
+    return this.#running < this.#slots && this.unfinished < this.#delegate.limits.maxRunningHandlers;
   }
 
   #open(): void {
@@ -213,7 +218,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
 
   /** Takes the next step, if there is one to take. */
   advance(): void {
-    if (this.#hasFreeSlot && this.backlog.hasNext) this.#owner.loop.schedule(this);
+    if (this.#hasFreeSlot && this.backlog.hasNext) this.#delegate.loop.schedule(this);
     else if (this.backlog.messages > 0) this.endpoint.prefetch?.(this.backlog);
     else if (this.#state !== "open" && this.isIdle) this.#windDown();
     this.#progress?.wake();
@@ -223,7 +228,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     if (this.#state === "draining") {
       this.#slots = 1;
       this.postTask((context) => {
-        // Only now, so that the hook is posted again if `abandon` drops it.
+        // The state changes only as onStop begins, so that the hook is posted again if `abandon` drops it.
         this.#state = "closing";
         return this.endpoint.runHook({ name: "onStop" }, context);
       });
@@ -231,7 +236,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     }
     this.#state = "stopped";
     this.lifecycle.enter("stopped");
-    if (this.unfinished === 0) this.#owner.retired(this);
+    if (this.unfinished === 0) this.#delegate.retired(this);
   }
 
   #runQueued(message: InboxMessage, now: number): void {
@@ -265,7 +270,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
         this.#unfinished.add(message);
         message.startedAt = startedAt;
         if (message.holdsSlot) this.backlog.handlerRuns(message);
-        this.#owner.slowHandlers?.watch(this);
+        this.#delegate.slowHandlers?.watch(this);
         this.#awaitHandler(message, outcome, startedAt);
         return;
       }
@@ -296,7 +301,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     );
   }
 
-  /** One that has detached has no slot left to give up, but its end may still let others run. */
+  /** Frees the slot of a handler that has ended. A detached handler has none, but its end may still let others run. */
   #vacate(message: InboxMessage): void {
     if (!message.holdsSlot) {
       this.advance();
@@ -336,7 +341,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     message.finish();
     const durationMs = clockMs() - startedAt;
     this.runMs += durationMs;
-    const { limits, events } = this.#owner;
+    const { limits, events } = this.#delegate;
     if (durationMs > limits.slowHandlerMs && !message.isReportedSlow)
       events.slowHandler(this.ref.name, durationMs);
   }
@@ -347,7 +352,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.#running++;
     const report = (thrown: unknown): void =>
       hook === "onError"
-        ? this.#owner.events.handlerError(this.ref.name, thrown, false)
+        ? this.#delegate.events.handlerError(this.ref.name, thrown, false)
         : this.#threw(thrown);
     const ended = (outcome: unknown): void => {
       if (outcome instanceof DetachedReply) void this.#awaitHook(outcome.promise.catch(report));
@@ -379,7 +384,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   #threw(thrown: unknown, message?: InboxMessage, isReported = false): void {
     const endpoint = this.endpoint;
     const hasHook = endpoint.has("onError") && this.#state !== "stopped";
-    this.#owner.events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
+    this.#delegate.events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
     if (!hasHook) return;
     const onError: Task = (context) => endpoint.runHook({ name: "onError", error: thrown, message }, context);
     this.backlog.unshiftHook(() => this.#runTask(onError, "onError"));

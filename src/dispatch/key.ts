@@ -1,8 +1,8 @@
 import { RpcError } from "../common/errors.js";
 import { quote } from "../common/text.js";
 import { setDeadline } from "../common/waiting.js";
+import { Activation, type ActivationDelegate } from "./activation.js";
 import type { Backlog } from "./backlog.js";
-import { FamilyMember, type MemberOwner } from "./family-member.js";
 import type { Fence } from "./family-setup.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { type KeyActions, KeyLife, type Stage } from "./key-life.js";
@@ -10,12 +10,12 @@ import { LocalAsk, LocalRoute } from "./local-route.js";
 import { isThenable, startFailed } from "./outcomes.js";
 
 /** What a key needs of its family. */
-export interface KeyOwner extends MemberOwner {
+export interface KeyDelegate extends ActivationDelegate {
   newBacklog(): Backlog;
   /** Makes room for one more endpoint. Returns a promise if another must stop first, or an error if none can. */
   makeRoom(name: string): Promise<void> | RpcError | undefined;
-  added(member: FamilyMember): void;
-  stopping(member: FamilyMember): void;
+  added(activation: Activation): void;
+  stopping(activation: Activation): void;
   reportOverrun(text: string): void;
   forget(key: Key): void;
 }
@@ -25,15 +25,15 @@ export class Key implements KeyActions<Fence> {
   readonly name: string;
   readonly life: KeyLife<Fence> = new KeyLife(this);
   /** The latest endpoint, which may have ended. */
-  member: FamilyMember | undefined = undefined;
+  activation: Activation | undefined = undefined;
   waiting: Backlog | undefined = undefined;
-  readonly #owner: KeyOwner;
+  readonly #delegate: KeyDelegate;
   #isUndecided = false;
   #cancelDeadline: (() => void) | undefined = undefined;
 
-  constructor(owner: KeyOwner, name: string) {
+  constructor(delegate: KeyDelegate, name: string) {
     this.name = name;
-    this.#owner = owner;
+    this.#delegate = delegate;
   }
 
   get hasWaiting(): boolean {
@@ -42,18 +42,18 @@ export class Key implements KeyActions<Fence> {
 
   /** Where a new message would wait. */
   get backlog(): Backlog {
-    if (this.life.accepts) return this.#member.inbox.backlog;
-    this.waiting ??= this.#owner.newBacklog();
+    if (this.life.accepts) return this.#activation.inbox.backlog;
+    this.waiting ??= this.#delegate.newBacklog();
     return this.waiting;
   }
 
-  get #member(): FamilyMember {
-    return this.member as FamilyMember;
+  get #activation(): Activation {
+    return this.activation as Activation;
   }
 
   post(message: InboxMessage): void {
     if (this.life.accepts) {
-      this.#member.inbox.post(message);
+      this.#activation.inbox.post(message);
       return;
     }
     if (this.life.state === "stopping" && this.#refuseSelfAsk(message)) return;
@@ -65,7 +65,7 @@ export class Key implements KeyActions<Fence> {
   claim(): Fence | RpcError | undefined {
     if (this.#isUndecided) return undefined;
     try {
-      const fence = this.#owner.setup.fenceFor(this.name);
+      const fence = this.#delegate.setup.fenceFor(this.name);
       if (!isThenable(fence)) return fence;
       this.#isUndecided = true;
       fence.then(
@@ -80,29 +80,29 @@ export class Key implements KeyActions<Fence> {
 
   start(fence: Fence): RpcError | undefined {
     const { name, life } = this;
-    const after = fence.check() ?? this.#owner.makeRoom(name);
+    const after = fence.check() ?? this.#delegate.makeRoom(name);
     if (after instanceof RpcError) return after;
     const { backlog } = this;
     this.waiting = undefined;
-    this.member = new FamilyMember(this.#owner, { name, life, fence, backlog, after });
-    this.#owner.added(this.member);
+    this.activation = new Activation(this.#delegate, { name, life, fence, backlog, after });
+    this.#delegate.added(this.activation);
     return undefined;
   }
 
   refuseWaiting(error: RpcError): void {
     const { waiting } = this;
     this.waiting = undefined;
-    const isHandedOver = error.code === "NOT_OWNER" && this.member?.hasEndedCleanly === true;
+    const isHandedOver = error.code === "NOT_OWNER" && this.activation?.hasEndedCleanly === true;
     waiting?.clear((message) => (isHandedOver && this.#passOn(message)) || message.refuse(error));
   }
 
   beginStop(): void {
-    this.#owner.stopping(this.#member);
-    this.#member.beginStop();
+    this.#delegate.stopping(this.#activation);
+    this.#activation.beginStop();
   }
 
   takeBack(): void {
-    if (this.#member.inbox.backlog.messages === 0) return;
+    if (this.#activation.inbox.backlog.messages === 0) return;
     const accepted = this.#takeAccepted();
     accepted.forEach((message) => void this.#refuseSelfAsk(message));
     this.waiting?.clear((message) => accepted.push(message));
@@ -115,19 +115,19 @@ export class Key implements KeyActions<Fence> {
 
   abandon(): void {
     const text = `Endpoint ${quote(this.name)} was abandoned, because it did not stop within hookTimeoutMs`;
-    this.#member.abandon(new RpcError("TIMEOUT", text));
+    this.#activation.abandon(new RpcError("TIMEOUT", text));
   }
 
   overran(stage: Stage): RpcError {
-    const what = this.#member.inbox.lifecycle.state === "stopped" ? "detached work" : stage;
-    const text = `its ${what} did not end within hookTimeoutMs (${this.#owner.setup.hookTimeoutMs})`;
-    this.#owner.reportOverrun(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
+    const what = this.#activation.inbox.lifecycle.state === "stopped" ? "detached work" : stage;
+    const text = `its ${what} did not end within hookTimeoutMs (${this.#delegate.setup.hookTimeoutMs})`;
+    this.#delegate.reportOverrun(`Endpoint ${quote(this.name)} is abandoned: ${text}`);
     return startFailed(this.name, new RpcError("TIMEOUT", text));
   }
 
   setDeadline(): void {
     this.clearDeadline();
-    this.#cancelDeadline = setDeadline(this.#owner.setup.hookTimeoutMs, () => this.life.timedOut());
+    this.#cancelDeadline = setDeadline(this.#delegate.setup.hookTimeoutMs, () => this.life.timedOut());
   }
 
   clearDeadline(): void {
@@ -136,12 +136,12 @@ export class Key implements KeyActions<Fence> {
   }
 
   forget(): void {
-    this.#owner.forget(this);
+    this.#delegate.forget(this);
   }
 
   /** Takes back the endpoint's whole backlog, so that its senders stay held back and nothing is copied. */
   #takeAccepted(): Backlog {
-    return this.#member.inbox.replaceBacklog(this.#owner.newBacklog());
+    return this.#activation.inbox.replaceBacklog(this.#delegate.newBacklog());
   }
 
   /** Refuses a stopping endpoint's ask to its own key. The next endpoint starts only after it, so it would deadlock. */
@@ -154,7 +154,7 @@ export class Key implements KeyActions<Fence> {
 
   /** Forwards a send to `context.self` to the key's next owner, as no caller would retry it. False if it cannot. */
   #passOn(message: InboxMessage): boolean {
-    const { passOn } = this.#owner.setup;
+    const { passOn } = this.#delegate.setup;
     if (!passOn || message.wantsReply || !(message.source instanceof LocalRoute)) return false;
     try {
       passOn(message);
@@ -173,7 +173,7 @@ export class Key implements KeyActions<Fence> {
 
   #asRefusal(thrown: unknown): RpcError {
     if (thrown instanceof RpcError) return thrown;
-    this.#owner.events.handlerError(this.name, thrown, false);
+    this.#delegate.events.handlerError(this.name, thrown, false);
     return startFailed(this.name, thrown);
   }
 }

@@ -10,7 +10,7 @@ function windowOf(share: Load): Load {
   return loadOf((unit) => SHARES_IN_WINDOW * Math.max(1, share[unit]));
 }
 
-/** A sender never waits with less than twice this unconfirmed, so from here a receiver pays all that it can. */
+/** How much unpaid credit makes a receiver pay at once. A sender never waits with less than twice this unpaid. */
 export function familyDueAt(share: Load): Load {
   const window = windowOf(share);
   return loadOf((unit) => window[unit] / 8);

@@ -6,7 +6,7 @@ import { type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import type { LinkWindow } from "./link-window.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
 
-/** Sends are kept until they are confirmed, so this bounds what one endpoint can make us keep. */
+/** The largest loan to ask for. Sends are kept until confirmed, so this bounds their memory for each endpoint. */
 const LARGEST_WISH: Load = { messages: 262_144, bytes: 64 * 1024 * 1024 };
 const NO_REQUEST: LoanRequest = { need: NO_LOAD, wish: NO_LOAD };
 
@@ -15,9 +15,9 @@ export interface Lender {
   readonly link: Pick<LinkWindow, "bytesPerRoundTrip"> | undefined;
   /** Whether the peer pays in time for a sender that keeps to one window for each family. */
   readonly knowsFamilies?: boolean;
-  /** The request must stay behind the messages that were written to the endpoint. */
+  /** Asks the peer for a loan. The request must not overtake the messages already written to the endpoint. */
   borrow(endpoint: string, request: LoanRequest): void;
-  /** The endpoint may try again. */
+  /** Called when the messages that wait for the endpoint's credit may try again. */
   resume(endpoint: string): void;
 }
 
@@ -30,7 +30,7 @@ class Account<Send> implements Load {
   /** The unconfirmed messages in order, with `undefined` for an ask. It starts at the first send. */
   unconfirmed: Queue<Send | undefined> | undefined = undefined;
   loan = NO_LOAD;
-  /** Set until the peer has answered. Nothing is written meanwhile. */
+  /** The loan request that the peer has yet to answer. Nothing is written to the endpoint meanwhile. */
   request: LoanRequest | undefined = undefined;
   /** The peer lent less than we wished for, so wishing again would only cost a round trip. */
   isCapped = false;
@@ -53,7 +53,7 @@ export class SendCredit<Send> {
   /** The endpoints with a loan or a request, and those that wait because there are too many. */
   readonly #borrowing = new Set<string>();
   readonly #waitingToBorrow = new Set<string>();
-  /** Most messages go where the one before went, and each looks for its account three times. */
+  /** The last account used. It is cached because most messages go where the last did, and each needs it three times. */
   #latest: Account<Send> | undefined;
   #sends = 0;
 
@@ -105,7 +105,7 @@ export class SendCredit<Send> {
     return false;
   }
 
-  /** `send` is absent for an ask, which learns its fate from its reply. */
+  /** Spends credit on a message. `send` is kept until it is confirmed; an ask has none, as its reply confirms it. */
   spend(endpoint: string, bytes: number, send: Send | undefined): void {
     const account = this.#find(endpoint) ?? this.#open(endpoint);
     account.messages++;
@@ -119,7 +119,7 @@ export class SendCredit<Send> {
     account.unconfirmed?.push(send);
   }
 
-  /** False if the peer gave credit for more than it was sent. */
+  /** Takes a payment of credit. Returns false if the peer paid for more than it was sent. */
   paid(endpoint: string, messages: number, bytes: number): boolean {
     const account = this.#find(endpoint);
     if (!account || messages > account.messages || bytes > account.bytes) return false;
@@ -137,7 +137,7 @@ export class SendCredit<Send> {
     return true;
   }
 
-  /** False if we did not ask for this. */
+  /** Takes a loan from the peer. Returns false if we did not ask for a loan. */
   lent(endpoint: string, loan: Load): boolean {
     const account = this.#find(endpoint);
     if (!account?.request) return false;
@@ -151,7 +151,7 @@ export class SendCredit<Send> {
     return true;
   }
 
-  /** The peer wants its loan back. A request that is on its way gives it back already. */
+  /** Gives a loan back when the peer recalls it. A loan request that is on its way has given it back already. */
   recalled(endpoint: string): void {
     const account = this.#find(endpoint);
     if (account && !account.request && this.#borrowing.has(endpoint)) this.#request(account, NO_REQUEST);
@@ -195,7 +195,7 @@ export class SendCredit<Send> {
     this.#latest = undefined;
   }
 
-  /** True if no payment is due that would make room. The peer keeps up to a quarter of a window back for a while. */
+  /** Whether only a loan can make room for the message. The peer may delay paying for up to a quarter of a window. */
   #needsLoan({ loan, messages }: Account<Send>, bytes: number): boolean {
     return messages === 0 || 2 * bytes > this.#window.bytes + loan.bytes;
   }

@@ -10,7 +10,7 @@ import { familyPrefixOf } from "../common/family-name.js";
 import type { Limits } from "../common/limits.js";
 import type { Metadata } from "../common/ref.js";
 import { quote } from "../common/text.js";
-import { Waitlist } from "../common/waitlist.js";
+import { Wakeups } from "../common/wakeups.js";
 import type { Connection, MessageQueue } from "../dialects/connection.js";
 import { type Payloads, releaseStreams, Snapshot } from "../dialects/payloads.js";
 import { type Load, NO_LOAD, reaches } from "../flow/load.js";
@@ -55,7 +55,7 @@ export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
   readonly #queues = new Map<string, EndpointQueue>();
   /** What waits for all the keys of each family, by its prefix. */
   readonly #families = new Map<string, WaitingTotal>();
-  readonly #awaitingRoom = new Waitlist<string>();
+  readonly #awaitingRoom = new Wakeups<string>();
   #connection: Connection | undefined;
   #redialler: Redialler | undefined;
 

@@ -4,7 +4,7 @@ import type { Route } from "../calls/route.js";
 import type { EndpointAddress } from "../common/address.js";
 import { RpcError } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
-import { Waitlist } from "../common/waitlist.js";
+import { Wakeups } from "../common/wakeups.js";
 import { WeakValueMap } from "../common/weak-value-map.js";
 import type { MessageQueue } from "../dialects/connection.js";
 import type { ThreadConnection } from "./connection.js";
@@ -24,7 +24,7 @@ export class GuestCopies implements Tickets, MessageQueue {
   readonly #routes = new WeakValueMap<number, TicketRoute>();
   readonly #collected = new FinalizationRegistry<number>((ticket) => this.host.tell("giveBack", ticket));
   readonly #peers = new WeakValueMap<string, Peer>();
-  readonly #awaitingCredit = new Waitlist<string>();
+  readonly #awaitingCredit = new Wakeups<string>();
 
   constructor(caller: Caller) {
     this.#caller = caller;

@@ -15,8 +15,8 @@ import { type PayloadClasses, Payloads } from "../dialects/payloads.js";
 import type { HookContext } from "../dispatch/context.js";
 import { type Endpoint, HOOKS } from "../dispatch/endpoint.js";
 import { Inbox } from "../dispatch/inbox.js";
+import type { InboxDelegate } from "../dispatch/inbox-delegate.js";
 import type { MessageSource } from "../dispatch/inbox-message.js";
-import type { InboxOwner } from "../dispatch/inbox-owner.js";
 import { MessageLoop } from "../dispatch/message-loop.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import { inboxCapacity } from "../flow/capacity.js";
@@ -156,7 +156,7 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
     };
   }
 
-  function inboxOwner(self: EndpointRef): InboxOwner {
+  function inboxOwner(self: EndpointRef): InboxDelegate {
     return {
       env: new ThreadEnv(host, copies, setup.answers, limits.lookupTimeoutMs, self.address),
       limits,

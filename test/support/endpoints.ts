@@ -3,7 +3,7 @@ import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { onTestFinished, vi } from "vitest";
 import { CAPABILITIES } from "../../src/dialects/native/hello.js";
-import { Kind } from "../../src/dialects/native/protocol.js";
+import { RecordKind } from "../../src/dialects/native/protocol.js";
 import { deferred, mockServer, recorder } from "./envs.js";
 
 export const KiB = 1024;
@@ -110,8 +110,8 @@ function framesOf(socket) {
   const frames = recorder();
   const pieces = new Map();
   const receiveOneWay = (body) => {
-    if (body[0] === Kind.mark) return socket.write(oneWay([Kind.receipt]));
-    if (body[0] !== Kind.fragment) return frames.push({ type: Frame.oneWay, body });
+    if (body[0] === RecordKind.mark) return socket.write(oneWay([RecordKind.receipt]));
+    if (body[0] !== RecordKind.fragment) return frames.push({ type: Frame.oneWay, body });
     const [id, serial, size, start] = [6, 10, 14, 18].map((at) => body.readUInt32BE(at));
     if (start === 0) pieces.set(serial, Buffer.alloc(size));
     const whole = pieces.get(serial);

@@ -2,7 +2,7 @@ import { type ByteReader, ByteWriter } from "../../common/bytes.js";
 import { RpcError } from "../../common/errors.js";
 import type { Connection } from "../connection.js";
 import type { NativeCredit } from "./credit.js";
-import { Closing, Kind, protocolError } from "./protocol.js";
+import { Closing, protocolError, RecordKind } from "./protocol.js";
 
 /** The records by which a native connection ends in good order. */
 export class NativeClosing {
@@ -31,7 +31,7 @@ export class NativeClosing {
     const { client, goodbye } = this.#connection;
     if (goodbye.say()) {
       this.#credit.incoming.payAll();
-      const record = startRecord(Kind.goodbye, reason.code === "CONNECTION_IDLE" ? 1 : 0);
+      const record = startRecord(RecordKind.goodbye, reason.code === "CONNECTION_IDLE" ? 1 : 0);
       record.i64(BigInt(goodbye.accepted));
       client.writeOneWay(record);
     }
@@ -71,7 +71,7 @@ export class NativeClosing {
   }
 
   #notify(notice: number): void {
-    this.#connection.client.writeOneWay(startRecord(Kind.closing, notice));
+    this.#connection.client.writeOneWay(startRecord(RecordKind.closing, notice));
   }
 }
 

@@ -14,9 +14,9 @@ import { type CreditSetup, NativeCredit } from "./credit.js";
 import { readRpcError, writeRpcError } from "./errors.js";
 import { NativeFragments } from "./fragments.js";
 import {
-  Kind,
   Outcome,
   protocolError,
+  RecordKind,
   readMetadata,
   readName,
   writeMetadata,
@@ -85,7 +85,7 @@ export class NativeConnection extends Connection {
     timeoutMs: number,
   ): Snapshot | undefined {
     const routed = this.hasRouting ? ask.routed : undefined;
-    const writer = this.#startMessage(name, routed ? Kind.routed : Kind.message);
+    const writer = this.#startMessage(name, routed ? RecordKind.routed : RecordKind.message);
     try {
       if (routed) writeRouted(writer, routed);
       writeTimeout(writer, timeoutMs);
@@ -108,7 +108,7 @@ export class NativeConnection extends Connection {
     message: unknown,
     metadata: Metadata | undefined,
   ): Snapshot | undefined {
-    const writer = this.#startMessage(name, Kind.message);
+    const writer = this.#startMessage(name, RecordKind.message);
     try {
       writeMetadata(writer, metadata);
       const start = writer.position + FLAG_BYTES;
@@ -164,7 +164,7 @@ export class NativeConnection extends Connection {
   override abandon(ask: Ask, reason: RpcError): void {
     // A thread's late reply is still read, because handles may have come with it.
     if (!this.#isThread) super.abandon(ask, reason);
-    const record = this.#start(Kind.cancel);
+    const record = this.#start(RecordKind.cancel);
     record.i32(ask.requestId);
     record.u8(reason.code === "TIMEOUT" ? 1 : 0);
     if (this.#isThread) writeRpcError(record, reason, this.#values.maxRecordBytes);
@@ -174,20 +174,21 @@ export class NativeConnection extends Connection {
   }
 
   probe(): void {
-    this.#signal(Kind.ping);
+    this.#signal(RecordKind.ping);
   }
 
   heartbeat(): void {
-    this.#signal(Kind.heartbeat);
+    this.#signal(RecordKind.heartbeat);
   }
 
   request(idHigh: number, idLow: number, body: ByteReader): void {
     const size = body.remaining;
     const kind = body.u8();
-    if (kind !== Kind.message && kind !== Kind.routed) throw protocolError("a request of an unknown kind");
+    if (kind !== RecordKind.message && kind !== RecordKind.routed)
+      throw protocolError("a request of an unknown kind");
     const name = this.#names.read(body);
     const message =
-      kind === Kind.routed ? new RoutedMessage(this, name, body) : new InboxMessage(this, name, "ask");
+      kind === RecordKind.routed ? new RoutedMessage(this, name, body) : new InboxMessage(this, name, "ask");
     message.idHigh = idHigh;
     message.idLow = idLow;
     message.timeoutMs = body.u32();
@@ -202,7 +203,8 @@ export class NativeConnection extends Connection {
   oneWay(body: ByteReader): void {
     const size = body.remaining;
     const kind = body.u8();
-    if (kind === Kind.message) this.#post(new InboxMessage(this, this.#names.read(body), "send"), body, size);
+    if (kind === RecordKind.message)
+      this.#post(new InboxMessage(this, this.#names.read(body), "send"), body, size);
     else this.#receiveControl(kind, body);
   }
 
@@ -383,48 +385,48 @@ export class NativeConnection extends Connection {
 
   #receiveControl(kind: number, record: ByteReader): void {
     switch (kind) {
-      case Kind.stream:
+      case RecordKind.stream:
         this.activity++;
         this.#values.mux.receive(record);
         break;
-      case Kind.credit:
+      case RecordKind.credit:
         this.#credit.receivePayments(record);
         break;
-      case Kind.shapes:
+      case RecordKind.shapes:
         this.#values.readShapes(record);
         break;
-      case Kind.cancel:
+      case RecordKind.cancel:
         this.#receiveCancel(record);
         break;
-      case Kind.ping:
+      case RecordKind.ping:
         if (this.transmitter.hasRoom) this.heartbeat();
         break;
-      case Kind.bounce:
+      case RecordKind.bounce:
         this.#receiveBounce(record);
         break;
-      case Kind.goodbye:
+      case RecordKind.goodbye:
         this.#closing.receiveGoodbye(record);
         break;
-      case Kind.closing:
+      case RecordKind.closing:
         this.#closing.receiveNotice(record.u8());
         break;
-      case Kind.fragment:
+      case RecordKind.fragment:
         this.#fragments?.receive(record);
         break;
-      case Kind.mark:
+      case RecordKind.mark:
         this.#fragments?.receiveMark();
         break;
-      case Kind.receipt:
+      case RecordKind.receipt:
         this.#fragments?.receiveReceipt();
         this.transmitter.scheduler.run();
         break;
-      case Kind.borrow:
+      case RecordKind.borrow:
         this.#credit.receiveBorrow(record);
         break;
-      case Kind.loan:
+      case RecordKind.loan:
         this.#credit.receiveLoan(record);
         break;
-      case Kind.recall:
+      case RecordKind.recall:
         this.#credit.receiveRecall(record);
         break;
     }
@@ -476,7 +478,7 @@ export class NativeConnection extends Connection {
 
   /** Returns a refused send to its sender. A bounce too large for the smallest maxMessageBytes is not sent. */
   #bounce({ endpoint, attachments, content }: InboxMessage, error: RpcError): void {
-    const record = this.#start(Kind.bounce);
+    const record = this.#start(RecordKind.bounce);
     ifPossible(() => {
       writeName(record, endpoint);
       this.#writeRefusal(record, error, attachments ? undefined : content);

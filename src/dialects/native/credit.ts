@@ -8,7 +8,7 @@ import { exceeds, type Load } from "../../flow/load.js";
 import { type CreditWire, type Payment, ReceiveCredit } from "../../flow/receive-credit.js";
 import { type Lender, SendCredit } from "../../flow/send-credit.js";
 import type { Connection } from "../connection.js";
-import { Kind, protocolError, readName, writeName } from "./protocol.js";
+import { protocolError, RecordKind, readName, writeName } from "./protocol.js";
 import type { SentMessage } from "./sent.js";
 import type { ValuesSetup } from "./values.js";
 
@@ -71,7 +71,7 @@ export class NativeCredit implements CreditWire, Lender {
 
   pay(payments: readonly Payment[]): void {
     for (let next = 0; next < payments.length; ) {
-      startRecord(Kind.credit);
+      startRecord(RecordKind.credit);
       while (next < payments.length && record.position < CREDIT_RECORD_BYTES) {
         const payment = payments[next++] as Payment;
         writeEntry(payment.endpoint, payment);
@@ -81,19 +81,19 @@ export class NativeCredit implements CreditWire, Lender {
   }
 
   lend(endpoint: string, loan: Load): void {
-    startRecord(Kind.loan);
+    startRecord(RecordKind.loan);
     writeEntry(endpoint, loan);
     this.#connection.client.writeOneWay(record);
   }
 
   recall(endpoint: string): void {
-    startRecord(Kind.recall);
+    startRecord(RecordKind.recall);
     writeEntry(endpoint);
     this.#connection.client.writeOneWay(record);
   }
 
   borrow(endpoint: string, { need, wish }: LoanRequest): void {
-    startRecord(Kind.borrow);
+    startRecord(RecordKind.borrow);
     writeEntry(endpoint, need, wish);
     this.#connection.transmitter.transmitBehind(endpoint, record);
   }

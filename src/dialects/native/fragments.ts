@@ -5,7 +5,7 @@ import { Reassembly } from "../../flow/reassembly.js";
 import type { TransportClient } from "../../transport/client.js";
 import { FrameType } from "../../wire/frames.js";
 import type { Fragments, QueuedFrame } from "../transmitter.js";
-import { Kind, protocolError } from "./protocol.js";
+import { protocolError, RecordKind } from "./protocol.js";
 
 const record = new ByteWriter(32);
 
@@ -23,14 +23,14 @@ export class NativeFragments implements Fragments {
   readonly #client: TransportClient;
 
   constructor(client: TransportClient, ourMaxBytes: number, theirMaxBytes: number) {
-    this.window = new LinkWindow(systemClock, () => client.writeOneWay(startRecord(Kind.mark)));
+    this.window = new LinkWindow(systemClock, () => client.writeOneWay(startRecord(RecordKind.mark)));
     this.maxBytes = theirMaxBytes;
     this.arriving = new Reassembly(ourMaxBytes);
     this.#client = client;
   }
 
   write({ type, idHigh, idLow, body, size }: QueuedFrame, id: number, start: number, end: number): void {
-    const head = startRecord(Kind.fragment);
+    const head = startRecord(RecordKind.fragment);
     head.u8(type);
     for (const field of [idHigh, idLow, id, size, start]) head.i32(field);
     this.#client.writeSharedFrame(FrameType.OneWayMessage, 0, 0, head, body.subarray(start, end));
@@ -47,12 +47,12 @@ export class NativeFragments implements Fragments {
     }
     const bytes = this.arriving.add(id, size, start, fragment.slice(fragment.remaining));
     if (!bytes) return;
-    if (isOneWay && bytes[0] === Kind.fragment) throw protocolError("a fragment inside fragments");
+    if (isOneWay && bytes[0] === RecordKind.fragment) throw protocolError("a fragment inside fragments");
     this.#client.receiveFrame(type, idHigh, idLow, ByteReader.owning(bytes));
   }
 
   receiveMark(): void {
-    this.#client.writeOneWay(startRecord(Kind.receipt));
+    this.#client.writeOneWay(startRecord(RecordKind.receipt));
   }
 
   receiveReceipt(): void {

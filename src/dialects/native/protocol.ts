@@ -6,7 +6,7 @@ import type { Metadata } from "../../common/ref.js";
 // The layout of the native dialect. docs/protocol.md describes it in full.
 
 /** The first byte of a request or a one-way frame. A one-way frame of an unknown kind is ignored. */
-export const Kind = {
+export const RecordKind = {
   message: 0,
   shapes: 1,
   credit: 2,

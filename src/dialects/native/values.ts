@@ -21,7 +21,7 @@ import { LaneKind } from "../transmitter.js";
 import { portableForms } from "./errors.js";
 import type { HandleExchange, Handles } from "./handles.js";
 import type { Capability } from "./hello.js";
-import { Kind, readName, writeName } from "./protocol.js";
+import { RecordKind, readName, writeName } from "./protocol.js";
 import type { Attached, StreamConnection, StreamLimits } from "./streams/delegate.js";
 import { StreamMux } from "./streams/mux.js";
 import { isStream } from "./streams/sources.js";
@@ -204,7 +204,7 @@ export class NativeValues implements StreamConnection {
 
   startRecord(): ByteWriter {
     const writer = this.#setup.payloads.borrow();
-    writer.u8(Kind.stream);
+    writer.u8(RecordKind.stream);
     return writer;
   }
 
@@ -286,7 +286,7 @@ export class NativeValues implements StreamConnection {
   /** Sends new object shapes in frames of their own, which no timeout or full inbox can drop or reorder. */
   #sendShapes(): void {
     const writer = new ByteWriter(256);
-    writer.u8(Kind.shapes);
+    writer.u8(RecordKind.shapes);
     this.shapes.writeDefinitions(writer, this.#shapesSent);
     this.#shapesSent = this.shapes.count;
     this.#connection.client.writeOneWay(writer);

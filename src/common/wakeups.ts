@@ -1,5 +1,5 @@
 /** Callbacks that wait their turn under a key. One that gives up leaves nothing behind. */
-export class Waitlist<Key> {
+export class Wakeups<Key> {
   #waiting: Map<Key, Set<() => void>> | undefined;
 
   keys(): Iterable<Key> {

@@ -13,7 +13,7 @@ export interface InboxEvents {
 }
 
 /** Whoever has an inbox: the Dispatcher, a family, or an endpoint's thread. */
-export interface InboxOwner {
+export interface InboxDelegate {
   readonly env: object;
   readonly limits: Pick<Limits, "maxRunningHandlers" | "slowHandlerMs">;
   readonly crowded: Load;

@@ -8,8 +8,8 @@ import type { HandlerContext, HookContext } from "./context.js";
 import type { Endpoint, Hook, HookName } from "./endpoint.js";
 import type { FamilySetup, Fence, KeyHandle } from "./family-setup.js";
 import { Inbox } from "./inbox.js";
+import type { InboxDelegate } from "./inbox-delegate.js";
 import type { InboxMessage, ReplyStream, StreamKeeper } from "./inbox-message.js";
-import type { InboxOwner } from "./inbox-owner.js";
 import type { KeyLife } from "./key-life.js";
 import { DetachedReply, isThenable, Refusal, startFailed } from "./outcomes.js";
 
@@ -17,10 +17,10 @@ import { DetachedReply, isThenable, Refusal, startFailed } from "./outcomes.js";
 const STREAM_GRACE_MS = 1000;
 
 /** What a key's endpoint needs of its family. */
-export interface MemberOwner extends InboxOwner {
+export interface ActivationDelegate extends InboxDelegate {
   readonly setup: FamilySetup;
-  started(member: FamilyMember): void;
-  ended(member: FamilyMember): void;
+  started(activation: Activation): void;
+  ended(activation: Activation): void;
 }
 
 export interface MemberSetup {
@@ -34,7 +34,7 @@ export interface MemberSetup {
 }
 
 /** One endpoint of a key, from its making to its end. It checks the fence around the user's code, and tells KeyLife. */
-export class FamilyMember implements Endpoint, StreamKeeper {
+export class Activation implements Endpoint, StreamKeeper {
   readonly life: KeyLife<Fence>;
   readonly fence: Fence;
   readonly inbox: Inbox;
@@ -42,7 +42,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   hasEnded = false;
   /** False if the endpoint was abandoned, or lost its fence before it had stopped. */
   hasEndedCleanly = false;
-  readonly #owner: MemberOwner;
+  readonly #delegate: ActivationDelegate;
   #after: Promise<void> | undefined;
   #endpoint: Endpoint | undefined;
   #hasStarted = false;
@@ -52,12 +52,12 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   #end: Waiters | undefined;
   #onEnd: (() => void) | undefined;
 
-  constructor(owner: MemberOwner, { name, life, fence, backlog, after }: MemberSetup) {
+  constructor(delegate: ActivationDelegate, { name, life, fence, backlog, after }: MemberSetup) {
     this.life = life;
     this.fence = fence;
-    this.#owner = owner;
+    this.#delegate = delegate;
     this.#after = after;
-    this.inbox = new Inbox(owner, owner.setup.refTo(name), this, backlog);
+    this.inbox = new Inbox(delegate, delegate.setup.refTo(name), this, backlog);
   }
 
   get name(): string {
@@ -95,7 +95,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
   }
 
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
-    if (message.idempotencyKey !== undefined && !this.#owner.setup.isDurable) {
+    if (message.idempotencyKey !== undefined && !this.#delegate.setup.isDurable) {
       const text = `Invalid option idempotencyKey: endpoint ${quote(this.name)} is not durable`;
       throw new Refusal("INVALID_OPTION", text);
     }
@@ -162,7 +162,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
     this.hasEnded = true;
     this.hasEndedCleanly = isClean;
     this.#onEnd?.();
-    this.#owner.ended(this);
+    this.#delegate.ended(this);
     this.#end?.wake();
   }
 
@@ -181,7 +181,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
         },
         waitingAt: (index) => this.inbox.backlog.at(index),
       };
-      const endpoint = await this.#owner.setup.create(handle, this.fence);
+      const endpoint = await this.#delegate.setup.create(handle, this.fence);
       if (this.hasEnded) return undefined;
       this.#endpoint = endpoint;
       this.life.entered("onStart");
@@ -189,7 +189,7 @@ export class FamilyMember implements Endpoint, StreamKeeper {
       if (this.hasEnded) return outcome;
       this.#hasStarted = true;
       this.life.started();
-      this.#owner.started(this);
+      this.#delegate.started(this);
       return outcome;
     } catch (cause) {
       // Check the fence first: its loss may be what broke the start, and its error sends the callers elsewhere.
