@@ -3,7 +3,7 @@ import { on, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RpcEnv } from "flintwire";
 import { etcdStore, joinCluster } from "flintwire/cluster";
-import { shardOf, shareOf } from "../../../build/modules/cluster/placement.js";
+import { shardOf, shardsFor } from "../../../build/modules/cluster/placement.js";
 import { Random } from "../../chaos/random.js";
 import { freePorts, startEtcd } from "../support/etcd.js";
 import { Link } from "../support/link.js";
@@ -144,7 +144,7 @@ export class Fleet {
     const hasItsShare = ({ name, front }) => {
       const member = members.find(({ address }) => address.port === front.port);
       return (
-        member && [...shareOf(member.id, ids, "list", SHARDS)].every((shard) => probe[shard].owner === name)
+        member && [...shardsFor(member.id, ids, "list", SHARDS)].every((shard) => probe[shard].owner === name)
       );
     };
     return members.length === this.hosts.length && this.hosts.every(hasItsShare);
