@@ -1,27 +1,25 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { Command } from "commander";
-import { formatNumber } from "./harness/figures.js";
+import { figureOf, formatNumber } from "./harness/figures.js";
 import { list, positive } from "./harness/flags.js";
 import { MACHINE } from "./harness/processes.js";
-import { buildIn, buildOf, RELEASED_COMMIT, WORKING_TREE } from "./harness/released.js";
+import { buildIn, buildOf, releases, WORKING_TREE } from "./harness/released.js";
 import { Run } from "./harness/run.js";
 import { estimateRatio, geometricMean } from "./harness/statistics.js";
 import { printTable } from "./harness/tables.js";
-import { HOT_PATHS, type HotPath } from "./suites/headline.js";
+import { canRun, HOT_PATHS, type HotPath } from "./suites/headline.js";
 
-/** The chance that a whole run calls any difference real where there is none. */
+/** The chance that a whole run calls any difference in one measure real where there is none. */
 const RISK = 0.05;
 const TURNS = 4;
 
 const names = HOT_PATHS.map(({ name }) => name);
 const program = new Command("npm run bench:compare --")
-  .description("Compares the working tree with a commit, and says which differences are beyond the noise.")
-  .argument(
-    "[commit]",
-    "a commit, or the folder of a checkout that has been built",
-    RELEASED_COMMIT.slice(0, 7),
+  .description(
+    "Compares the working tree with commits, in speed and in CPU time, and says what is beyond the noise.",
   )
+  .argument("[commit...]", "commits, or folders of checkouts that have been built (default: the releases)")
   .option("-w, --workloads <names>", "with commas between", list, names)
   .option("-r, --rounds <count>", "rounds, each in new processes", positive, 6)
   .option(
@@ -36,8 +34,9 @@ const { workloads, rounds, seconds } = program.opts<{
   rounds: number;
   seconds: number;
 }>();
-const [commit] = program.processedArgs as [string];
+const commits = program.args.length > 0 ? program.args : releases();
 
+if (commits.length === 0) program.error("Name a commit to compare with.");
 if (!Number.isInteger(rounds) || rounds < 2) program.error("Give a whole number of rounds, 2 or more.");
 const chosen = workloads.map(
   (wanted) =>
@@ -45,7 +44,7 @@ const chosen = workloads.map(
     program.error(`No workload "${wanted}". There are: ${names.join(", ")}.`),
 );
 
-function baseBuild(): string {
+function baseBuild(commit: string): string {
   try {
     return existsSync(join(commit, "package.json")) ? buildIn(resolve(commit)) : buildOf(commit);
   } catch (error) {
@@ -53,27 +52,30 @@ function baseBuild(): string {
   }
 }
 
-const base = baseBuild();
-const run = new Run({ rounds, seconds, jvmWarmup: 0, save: false });
+const TREE = "working tree";
+const bases = commits.map((commit) => ({ name: commit, build: baseBuild(commit) }));
+const basesOf = (path: HotPath): typeof bases => bases.filter(({ build }) => canRun(path, build));
+const risk = RISK / chosen.flatMap(basesOf).length;
+const run = new Run({ rounds, seconds, jvmWarmup: 0 });
 
-/**
- * Each side's main figure. One process can stay a few percent quicker than its twin for life, so rounds are
- * independent only in new processes.
- */
-async function playRound(
-  { start, warmUps = 1 }: HotPath,
-  treeFirst: boolean,
-): Promise<Record<"tree" | "base", number>> {
-  const builds = { tree: WORKING_TREE, base };
-  const order = treeFirst ? (["tree", "base"] as const) : (["base", "tree"] as const);
+/** The main figure, and the user and system time of both processes for each call, or for each MiB of a file. */
+type Sample = Record<"main" | "cpu", number>;
+type Round = (side: string) => Sample;
+
+/** One process can stay a few percent quicker than its twin for life, so rounds are independent only in new ones. */
+async function playRound(path: HotPath, round: number): Promise<Round> {
+  const sides = [{ name: TREE, build: WORKING_TREE }, ...basesOf(path)];
+  const first = round % sides.length;
+  const order = [...sides.slice(first), ...sides.slice(0, first)];
   try {
     const rows = await run.compare(
-      Object.fromEntries(order.map((side) => [side, () => start(run, builds[side])])),
-      { rounds: TURNS, seconds: seconds / TURNS, warmUpSeconds: seconds * warmUps },
+      Object.fromEntries(order.map(({ name, build }) => [name, () => path.start(run, build)])),
+      { rounds: TURNS, seconds: seconds / TURNS, warmUpSeconds: seconds * (path.warmUps ?? 1) },
     );
-    const figure = (side: string): number =>
-      geometricMean(rows.find(({ name }) => name === side)?.rounds ?? []);
-    return { tree: figure("tree"), base: figure("base") };
+    return (side) => ({
+      main: geometricMean(rows.find(({ name }) => name === side)?.rounds ?? []),
+      cpu: figureOf(rows, side, path.unit === "MiB/s" ? "cpuUsPerMiB" : "cpuUs"),
+    });
   } finally {
     await run.endWorkload();
   }
@@ -81,24 +83,36 @@ async function playRound(
 
 const percent = (ratio: number): string => `${ratio < 1 ? "" : "+"}${((ratio - 1) * 100).toFixed(1)}%`;
 
-const lines = [["", "working tree", commit, "speed", "interval", ""]];
-for (const path of chosen) {
-  console.log(`${path.name}: ${path.title}`);
-  const played: Record<"tree" | "base", number>[] = [];
-  for (let round = 0; round < rounds; round++) played.push(await playRound(path, round % 2 === 0));
-  const speedUps = played.map(({ tree, base }) => (path.unit === "ms" ? base / tree : tree / base));
-  const { ratio, low, high } = estimateRatio(speedUps, RISK / chosen.length);
-  const typical = (side: "tree" | "base"): string =>
-    `${formatNumber(geometricMean(played.map((round) => round[side])))} ${path.unit}`;
-  lines.push([
-    path.name,
-    typical("tree"),
-    typical("base"),
-    percent(ratio),
-    `${percent(low)} to ${percent(high)}`,
-    low > 1 ? "FASTER" : high < 1 ? "SLOWER" : "within the noise",
-  ]);
+/** Both sides' figures and the change. The interval widens with the number of lines, by Bonferroni's correction. */
+function cells(played: readonly Round[], base: string, figure: keyof Sample, unit: string): string[] {
+  const ratios = played.map((round) => round(TREE)[figure] / round(base)[figure]);
+  const { ratio, low, high } = estimateRatio(ratios, risk);
+  const typical = (side: string): string =>
+    `${formatNumber(geometricMean(played.map((round) => round(side)[figure])))} ${unit}`;
+  const [above, below] = unit.endsWith("/s") || unit === "per s" ? ["BETTER", "WORSE"] : ["WORSE", "BETTER"];
+  const verdict = low > 1 ? above : high < 1 ? below : "within the noise";
+  return [typical(TREE), typical(base), percent(ratio), `${percent(low)} to ${percent(high)}`, verdict];
 }
 
-console.log(`\n${MACHINE}; ${rounds} rounds, ${Math.round(process.uptime())} s`);
-printTable(lines);
+const headings = ["", "against", TREE, "the other", "change", "interval", ""];
+const [speeds, cpuTimes] = [[headings], [headings]];
+for (const path of chosen) {
+  console.log(`${path.name}: ${path.title}`);
+  if (basesOf(path).length === 0) {
+    console.log("  Left out: no build to compare with has groups and keys.");
+    continue;
+  }
+  const played: Round[] = [];
+  for (let round = 0; round < rounds; round++) played.push(await playRound(path, round));
+  for (const { name } of basesOf(path)) {
+    speeds.push([path.name, name, ...cells(played, name, "main", path.unit)]);
+    // A start is timed from outside, and makes no run of calls.
+    if (path.unit === "ms") continue;
+    cpuTimes.push([path.name, name, ...cells(played, name, "cpu", path.unit === "MiB/s" ? "µs/MiB" : "µs")]);
+  }
+}
+
+console.log(`\n${MACHINE}; ${rounds} rounds, ${Math.round(process.uptime())} s\n\nSpeed`);
+printTable(speeds, 2);
+console.log("\nCPU time for each call: user and system, both processes");
+printTable(cpuTimes, 2);

@@ -2,12 +2,11 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { KeyedRef } from "flintwire/cluster";
 import * as peers from "../contestants/counters.js";
-import { type Figures, latencyOf, percentile } from "../harness/figures.js";
+import { type Figures, percentile } from "../harness/figures.js";
 import { type Counter, join } from "./durable-host.js";
+import { paceCalls } from "./load.js";
 
 const FILLED_AT_ONCE = 10_000;
-/** A load that is paced does not wait for replies. With this many missing, the contestant has fallen behind for good. */
-const MOST_UNANSWERED = 20_000;
 
 let keys: string[] = [];
 let call: peers.Increment;
@@ -93,22 +92,10 @@ export async function drive(inFlight: number, seconds: number): Promise<Figures>
   return { perSecond };
 }
 
-/** Calls at an even rate whether or not replies have come, so that a stall delays every call that is due in it. */
 export async function pace(perSecond: number, seconds: number): Promise<Figures> {
-  const total = Math.ceil(perSecond * seconds);
-  const latencies: number[] = [];
-  const calls: Promise<unknown>[] = [];
-  for (const start = performance.now(); calls.length < total; await sleep(1)) {
-    const due = Math.min(total, ((performance.now() - start) / 1000) * perSecond);
-    while (calls.length < due && calls.length - latencies.length < MOST_UNANSWERED) {
-      const sentAt = performance.now();
-      calls.push(checkedCall().then(() => latencies.push(performance.now() - sentAt)));
-    }
-  }
-  await Promise.all(calls);
+  const latency = await paceCalls(() => checkedCall(), perSecond, seconds);
   checkTallies();
-  const { p50Us, p99Us } = latencyOf(latencies);
-  return { halfLoadP50Us: p50Us, halfLoadP99Us: p99Us };
+  return latency;
 }
 
 /** Kills a host once it owns keys, and times an increment of every key from then. */

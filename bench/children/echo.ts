@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises";
 import type { Connection, Contestant, ContestantName, Setup } from "../contestants/contestant.js";
-import { driveAsks, driveSends, type Load, type Tally } from "./load.js";
+import type { Figures } from "../harness/figures.js";
+import { driveAsks, driveSends, type Load, paceAsks, type Tally } from "./load.js";
 
 const DIALS_AT_ONCE = 64;
 const connections: Connection[] = [];
@@ -32,6 +33,11 @@ export async function connect(
 export function drive({ kind, inFlight }: Load, seconds: number): Promise<Tally> {
   if (kind === "send") return driveSends(connections[0] as Connection, inFlight, seconds);
   return driveAsks(connections, kind, inFlight, seconds);
+}
+
+export function pace({ kind }: Load, perSecond: number, seconds: number): Promise<Figures> {
+  if (kind === "send") throw new Error("A send has no reply to time");
+  return paceAsks(connections[0] as Connection, kind, perSecond, seconds);
 }
 
 /** Memory once garbage is gone. Needs --expose-gc. */

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Connection } from "../contestants/contestant.js";
 import { type Messages, PAYLOADS } from "../contestants/messages.js";
 import { type Figures, latencyOf } from "../harness/figures.js";
@@ -17,6 +18,10 @@ export interface Tally {
 const SENDS_PER_BATCH = 1000;
 /** Reading the clock for every call would slow the fastest. A prime does not keep step with their batches. */
 const TIME_EVERY = 17;
+/** Up to this rate, a paced load times every call. */
+const MOST_TIMED_PER_SECOND = 50_000;
+/** A paced load does not wait for replies. With this many missing, the contestant has fallen behind for good. */
+const MOST_UNANSWERED = 20_000;
 
 /** Keeps `inFlight` asks going on each connection for `seconds`, and checks every reply. */
 export async function driveAsks<K extends keyof Messages>(
@@ -51,6 +56,53 @@ export async function driveAsks<K extends keyof Messages>(
     connections.flatMap(({ echo }) => Array.from({ length: inFlight }, () => lane(echo[kind]))),
   );
   return { calls, seconds: (performance.now() - start) / 1000, latency: latencyOf(latencies) };
+}
+
+/**
+ * Makes the calls that are due each millisecond, whether or not replies have come, so that a server's stall delays
+ * every call that is due in it. It gives their latency.
+ */
+export async function paceCalls(
+  call: (index: number) => PromiseLike<unknown>,
+  perSecond: number,
+  seconds: number,
+): Promise<Figures> {
+  const total = Math.ceil(perSecond * seconds);
+  const timeEvery = perSecond > MOST_TIMED_PER_SECOND ? TIME_EVERY : 1;
+  const latencies: number[] = [];
+  const failures: unknown[] = [];
+  let [sent, answered] = [0, 0];
+  const count = (): number => answered++;
+  const fail = (error: unknown): number => failures.push(error);
+  const timer = (sentAt: number) => (): void => {
+    latencies.push(performance.now() - sentAt);
+    count();
+  };
+  for (const start = performance.now(); answered < total; await sleep(1)) {
+    if (failures.length > 0) throw failures[0];
+    const due = Math.min(total, ((performance.now() - start) / 1000) * perSecond);
+    while (sent < due && sent - answered < MOST_UNANSWERED) {
+      const onReply = sent % timeEvery === 0 ? timer(performance.now()) : count;
+      call(sent++).then(onReply, fail);
+    }
+  }
+  return latencyOf(latencies);
+}
+
+/** Asks at an even rate, and checks every reply. */
+export function paceAsks<K extends keyof Messages>(
+  { echo }: Connection,
+  kind: K,
+  perSecond: number,
+  seconds: number,
+): Promise<Figures> {
+  const { make, same } = PAYLOADS[kind];
+  const messages = make();
+  async function ask(index: number): Promise<void> {
+    const message = messages[index % messages.length] as Messages[K];
+    if (!same(message, await echo[kind](message))) throw new Error("A reply differs from its message");
+  }
+  return paceCalls(ask, perSecond, seconds);
 }
 
 /** Sends in batches, each followed by an ask, so that what counts is handled messages and not queued ones. */

@@ -78,6 +78,7 @@ object Client {
     case Array("connect", port, count) => connect(RpcAddress(Common.Host, port.toInt), count.toInt)
     case Array("drive", "send", batches, seconds) => driveSends(batches.toInt, seconds.toDouble)
     case Array("drive", kind, inFlight, seconds) => driveAsks(messages(kind), inFlight.toInt, seconds.toDouble)
+    case Array("pace", kind, perSecond, seconds) => paceAsks(messages(kind), perSecond.toDouble, seconds.toDouble)
     case Array("channel", uri, size) => timed(readChannel(uri, new Verifier(size.toLong)))
     case Array("stream", uri, size) => timed(readStream(uri, new Verifier(size.toLong)))
   })
@@ -114,9 +115,27 @@ object Client {
       val lanes = for (c <- connections; _ <- 1 to inFlight) yield repeatUntil(deadline)(ask(c.echo))
       lanes.foreach(Await.result(_, (seconds + 60).seconds))
     }
-    val sorted = nanos.asScala.toVector.sorted
+    s"""{"calls":$calls,"seconds":$elapsed,"latency":${latencyOf(nanos.asScala.toVector)}}"""
+  }
+
+  def paceAsks(pool: Vector[AnyRef], perSecond: Double, seconds: Double): String = {
+    val start = System.nanoTime()
+    val calls = Vector.tabulate((perSecond * seconds).ceil.toInt) { call =>
+      while (call > (System.nanoTime() - start) / 1e9 * perSecond) Thread.sleep(1)
+      val message = pool(call % pool.size)
+      val sentAt = System.nanoTime()
+      connections.head.echo.ask[AnyRef](message).map { reply =>
+        require(java.util.Objects.deepEquals(message, reply), "A reply differs from its message")
+        System.nanoTime() - sentAt
+      }
+    }
+    latencyOf(calls.map(Await.result(_, 60.seconds)))
+  }
+
+  def latencyOf(nanos: Vector[Long]): String = {
+    val sorted = nanos.sorted
     def micros(fraction: Double) = sorted(((sorted.size - 1) * fraction).round.toInt) / 1e3
-    s"""{"calls":$calls,"seconds":$elapsed,"latency":{"p50Us":${micros(0.5)},"p99Us":${micros(0.99)}}}"""
+    s"""{"p50Us":${micros(0.5)},"p99Us":${micros(0.99)}}"""
   }
 
   def driveSends(batchesInFlight: Int, seconds: Double): String = {

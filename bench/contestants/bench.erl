@@ -33,8 +33,9 @@ answer_commands(Answer) ->
     case io:get_line("") of
         eof -> halt();
         Line ->
-            [Kind, InFlight, Millis] = string:lexemes(Line, " \n"),
-            answer_commands(drive(Kind, list_to_integer(InFlight), list_to_integer(Millis) * 1000000))
+            [Command, Kind, Load, Millis] = string:lexemes(Line, " \n"),
+            Run = maps:get(Command, #{"drive" => fun drive/3, "pace" => fun pace/3}),
+            answer_commands(Run(Kind, list_to_integer(Load), list_to_integer(Millis) * 1000000))
     end.
 
 nanos() -> erlang:monotonic_time(nanosecond).
@@ -59,9 +60,33 @@ drive(Kind, InFlight, Duration) ->
     ],
     {Counts, Latencies} = lists:unzip([receive {Lane, Tally} -> Tally end || Lane <- Lanes]),
     Seconds = (nanos() - Start) / 1.0e9,
-    Sorted = lists:sort(lists:append(Latencies)),
+    #{calls => lists:sum(Counts), seconds => Seconds, latency => latency(lists:append(Latencies))}.
+
+pace(Kind, PerSecond, Duration) ->
+    persistent_term:put(messages, messages(Kind)),
+    Messages = persistent_term:get(messages),
+    Driver = self(),
+    Start = nanos(),
+    Calls = lists:seq(0, PerSecond * Duration div 1000000000),
+    Call = fun(Index) ->
+        sleep_until(Start + Index * 1000000000 div PerSecond),
+        SentAt = nanos(),
+        spawn_link(fun() -> ask(Messages, Index), Driver ! {took, nanos() - SentAt} end)
+    end,
+    %% Another process sends, so that no answers pile up in its mailbox.
+    spawn_link(fun() -> lists:foreach(Call, Calls) end),
+    latency([receive {took, Nanos} -> Nanos end || _ <- Calls]).
+
+sleep_until(Due) ->
+    case nanos() < Due of
+        true -> timer:sleep(1), sleep_until(Due);
+        false -> ok
+    end.
+
+latency(Nanos) ->
+    Sorted = lists:sort(Nanos),
     Micros = fun(Fraction) -> lists:nth(1 + round((length(Sorted) - 1) * Fraction), Sorted) / 1000 end,
-    #{calls => lists:sum(Counts), seconds => Seconds, latency => #{p50Us => Micros(0.5), p99Us => Micros(0.99)}}.
+    #{p50Us => Micros(0.5), p99Us => Micros(0.99)}.
 
 lane(Messages, First, TimeEvery, End, Calls, Latencies) when (First + Calls) rem TimeEvery =/= 0 ->
     ask(Messages, First + Calls),

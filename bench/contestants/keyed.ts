@@ -1,5 +1,5 @@
-import { defineEndpoint, RpcEnv } from "flintwire";
-import { joinCluster, memoryStore, type StoreEntry } from "flintwire/cluster";
+import type * as Flintwire from "flintwire";
+import type * as Cluster from "flintwire/cluster";
 import { type Connection, HOST, type Setup } from "./contestant.js";
 
 // flintwire's keyed endpoints. The client copies the server's records into a store of its own, which serves as
@@ -7,7 +7,14 @@ import { type Connection, HOST, type Setup } from "./contestant.js";
 
 const OPTIONS = { name: "bench", leaseMs: 3_600_000 };
 
-export async function serve(): Promise<number> {
+async function load({
+  build = import.meta.resolve("flintwire"),
+}: Setup): Promise<typeof Flintwire & typeof Cluster> {
+  return { ...(await import(build)), ...(await import(new URL("cluster.js", build).href)) };
+}
+
+export async function serve(setup: Setup): Promise<number> {
+  const { defineEndpoint, joinCluster, memoryStore, RpcEnv } = await load(setup);
   const env = await RpcEnv.create({ port: 0 });
   const store = memoryStore();
   const cluster = await joinCluster(env, { ...OPTIONS, store });
@@ -26,13 +33,16 @@ export async function serve(): Promise<number> {
   return env.address.port;
 }
 
-export async function connect(port: number, { endpoints = 1 }: Setup): Promise<Connection> {
+export async function connect(port: number, setup: Setup): Promise<Connection> {
+  const { joinCluster, memoryStore, RpcEnv } = await load(setup);
   const env = await RpcEnv.create();
   const store = memoryStore();
-  const records = (await env.endpointRef(`spark://records@${HOST}:${port}`).ask(null)) as StoreEntry[];
+  const records = (await env
+    .endpointRef(`spark://records@${HOST}:${port}`)
+    .ask(null)) as Cluster.StoreEntry[];
   for (const { key, value } of records) await store.create(key, value);
   const keyed = (await joinCluster(env, { ...OPTIONS, store })).keyedRef("echo");
-  const keys = Array.from({ length: endpoints }, (_, i) => `user-${i}`);
+  const keys = Array.from({ length: setup.endpoints ?? 1 }, (_, i) => `user-${i}`);
   let next = 0;
   // `forKey` is part of each call, as it is in a program.
   const echo = <T>(message: T): Promise<T> => {

@@ -1,12 +1,17 @@
 import { fastestPeer, formatNumber, pairedRatioOf, type Row } from "./figures.js";
-import { labelOf } from "./labels.js";
-import type { SavedOutcome } from "./results.js";
+import { formatRatio, labelOf } from "./labels.js";
+import type { Results } from "./shown.js";
 
 const WIDTH = 760;
 const MARGIN = 24;
-const BARS_LEFT = 200;
-const LONGEST_BAR = 320;
-const LINE = 24;
+const BARS_LEFT = 170;
+const LONGEST_BAR = 340;
+const LINE = 22;
+
+const PANELS = {
+  "headline/string": "Asks per second: a 64-byte string, 256 in flight",
+  "durable/spread": "Durable writes per second: 1,000 keys, 256 in flight, every commit synced",
+};
 
 // The chart brings its own background, so it reads the same on any page.
 const STYLE = `
@@ -24,47 +29,44 @@ text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, "DejaVu Sans", sans-s
   .ours { fill: #ff8a4c }
 }`;
 
-/** Bars of asks per second, one panel per workload on one scale. Undefined until those have been run. */
-export function drawChart(outcomes: readonly SavedOutcome[]): string | undefined {
-  const panels = outcomes.map((panel) => ({
-    ...panel,
-    rows: panel.rows.filter(({ name }) => !name.startsWith("released")),
-  }));
-  const [first] = panels;
-  if (!first) return undefined;
-  const fastest = Math.max(...panels.flatMap(({ rows }) => rows.map(rateOf)));
+/** A panel of bars for each charted workload that has been run, each on a scale of its own. */
+export function drawChart(results: Results): string {
   const parts: string[] = [];
+  const machines = new Set<string>();
   let y = MARGIN + 12;
-  for (const panel of panels) {
-    parts.push(
-      `<text class="title" x="${MARGIN}" y="${y}">Asks per second: ${escapeXml(panel.title)}</text>`,
-    );
-    for (const row of panel.rows.toSorted((a, b) => rateOf(b) - rateOf(a))) {
+  for (const [id, title] of Object.entries(PANELS)) {
+    const saved = results[id];
+    if (!saved) continue;
+    machines.add(saved.machine);
+    parts.push(`<text class="title" x="${MARGIN}" y="${y}">${title}</text>`);
+    const scale = LONGEST_BAR / Math.max(...saved.rows.map(rateOf));
+    for (const row of saved.rows.toSorted((a, b) => rateOf(b) - rateOf(a))) {
       y += LINE;
-      parts.push(drawBar(row, panel, y + 4, LONGEST_BAR / fastest));
+      parts.push(drawBar(row, saved.rows, y + 4, scale));
     }
     y += 2 * LINE;
   }
-  const method = `Two processes over loopback, medians of ${first.rows[0]?.rounds.length} rounds. Multiples are of the fastest peer.`;
+  const method =
+    "Medians over loopback. Each panel has its own scale, and a multiple is of the fastest peer.";
   const height = y + MARGIN;
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">
-<title>Asks per second of flintwire and its peers</title>
+<title>Asks and durable writes per second of flintwire and its peers</title>
 <style>${STYLE}
 </style>
 <rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="8"/>
 ${parts.join("\n")}
 <text class="note" x="${MARGIN}" y="${y - 12}">${method}</text>
-<text class="note" x="${MARGIN}" y="${y + 5}">${escapeXml(first.machine)}</text>
+<text class="note" x="${MARGIN}" y="${y + 5}">${escapeXml([...machines].join("; "))}</text>
 </svg>
 `;
 }
 
-function drawBar(row: Row, panel: SavedOutcome, y: number, scale: number): string {
+function drawBar(row: Row, rows: readonly Row[], y: number, scale: number): string {
   const isOurs = row.name.startsWith("flintwire");
   const kind = isOurs ? "ours" : row.name === "bare" ? "floor" : "peer";
   const width = Math.max(1, Math.round(rateOf(row) * scale));
-  const peer = fastestPeer(panel.rows);
-  const times = pairedRatioOf(panel.rows, row.name, peer).toFixed(1);
+  const peer = fastestPeer(rows);
+  const times = formatRatio(pairedRatioOf(rows, row.name, peer));
   const note = isOurs ? `<tspan class="note" dx="8">${times}× ${labelOf(peer)}</tspan>` : "";
   return `<text x="${BARS_LEFT - 10}" y="${y}" text-anchor="end">${labelOf(row.name)}</text>
 <rect class="${kind}" x="${BARS_LEFT}" y="${y - 12}" width="${width}" height="15" rx="2"/>

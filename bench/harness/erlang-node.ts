@@ -9,6 +9,7 @@ import type { Readable, Writable } from "node:stream";
 import { CACHE, run as execute, failureOf } from "../../test/live/support/spark.js";
 import type { Load, Tally } from "../children/load.js";
 import { HOST } from "../contestants/contestant.js";
+import type { Figures } from "./figures.js";
 import { projectPath } from "./paths.js";
 import type { Run } from "./run.js";
 
@@ -81,7 +82,12 @@ export class ErlangNode {
   }
 
   async drive({ kind, inFlight }: Load, seconds: number): Promise<Tally> {
-    this.#process.stdin.write(`${kind} ${inFlight} ${Math.round(seconds * 1000)}\n`);
+    this.#process.stdin.write(`drive ${kind} ${inFlight} ${Math.round(seconds * 1000)}\n`);
+    return JSON.parse(await this.#answer());
+  }
+
+  async pace({ kind }: Load, perSecond: number, seconds: number): Promise<Figures> {
+    this.#process.stdin.write(`pace ${kind} ${Math.ceil(perSecond)} ${Math.round(seconds * 1000)}\n`);
     return JSON.parse(await this.#answer());
   }
 

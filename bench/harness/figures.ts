@@ -18,6 +18,7 @@ export const HEADINGS = {
   halfLoadP50Us: "p50 µs at half load",
   halfLoadP99Us: "p99 µs at half load",
   cpuUs: "CPU µs/call",
+  cpuUsPerMiB: "CPU µs/MiB",
   peakMiB: "peak MiB",
   serverMiB: "server peak MiB",
   clientMiB: "client peak MiB",
@@ -95,9 +96,12 @@ export function pairedRatioOf(rows: readonly Row[], name: string, other: string)
   return percentile(ratios, 0.5);
 }
 
-const PEERS = ["protomux", "erlang", "spark", "grpc", "moleculer", "capnweb"];
+/** Rows of flintwire's own, and the bare socket, which is a floor and no library. */
+const NO_PEER = /^(flintwire|released|plain|bare)/;
+
+export const isPeer = (name: string): boolean => !NO_PEER.test(name);
 
 export function fastestPeer(rows: readonly Row[]): string {
-  const present = PEERS.filter((peer) => rows.some(({ name }) => name === peer));
-  return present.sort((a, b) => figureOf(rows, b) - figureOf(rows, a))[0] ?? "";
+  const peers = rows.map(({ name }) => name).filter(isPeer);
+  return peers.sort((a, b) => figureOf(rows, b) - figureOf(rows, a))[0] ?? "";
 }

@@ -1,24 +1,24 @@
 const LABELS: Record<string, string> = {
-  "flintwire-async": "flintwire, async handler",
-  "flintwire-plain": "flintwire, plain",
-  "flintwire-spark": "flintwire, Spark dialect",
-  "flintwire-unix": "flintwire, Unix socket",
-  "flintwire-value": "flintwire, stream value",
-  "released-plain": "released, plain",
+  plain: "flintwire, plain",
   protomux: "protomux-rpc",
   erlang: "Erlang gen_server",
   spark: "Spark",
-  "spark-stream": "Spark, TransportClient.stream",
   bare: "bare socket",
-  "bare-piped": "bare socket, from createReadStream",
-  "bare-start": "bare Node start",
-  upsert: "Postgres upsert, no RPC",
-  "row-lock": "Postgres row lock, no RPC",
+  "bare-piped": "bare socket, piped",
+  upsert: "Postgres upsert",
+  "row-lock": "Postgres row lock",
   restate: "Restate",
   grpc: "grpc-js",
   moleculer: "Moleculer",
   capnweb: "Cap’n Web",
+  "piscina-sync": "piscina",
+  "piscina-async": "piscina",
+  "piscina-disabled": "piscina",
 };
 
 /** What the docs and the chart call a row. */
 export const labelOf = (name: string): string => LABELS[name] ?? name;
+
+/** A ratio to two digits, which is all that holds from one run to the next. */
+export const formatRatio = (ratio: number): string =>
+  ratio.toLocaleString("en-US", { minimumSignificantDigits: 2, maximumSignificantDigits: 2 });

@@ -2,41 +2,25 @@ import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { drawChart } from "./chart.js";
 import type { Row } from "./figures.js";
-import { outcomesOf, withFigures } from "./manual.js";
+import { withFigures } from "./manual.js";
 import { projectPath } from "./paths.js";
 import { MACHINE } from "./processes.js";
-import type { Target } from "./run.js";
+import { type Results, SHOWN, trimmed } from "./shown.js";
 
 const RESULTS = projectPath("bench/results.json");
-const PAGE = projectPath("docs/benchmarks.md");
+const PAGES = ["docs/benchmarks.md", "README.md"].map(projectPath);
 const CHART = projectPath("docs/benchmark.svg");
-const CHARTED = ["headline/string", "headline/service"];
-
-export interface Outcome {
-  readonly title: string;
-  readonly rows: readonly Row[];
-  readonly targets: readonly Target[];
-}
-
-export interface SavedOutcome extends Outcome {
-  readonly date: string;
-  readonly machine: string;
-}
-
-/** By Node's major version, and then by "suite/workload". */
-export type Results = Record<number, Record<string, SavedOutcome>>;
 
 const readResults = (): Results => JSON.parse(readFileSync(RESULTS, "utf8"));
 
 /** Replaces one workload as a whole, because only figures from the same run can be compared. */
-export function saveOutcome(id: string, outcome: Outcome): void {
-  const results = readResults();
-  const major = Number.parseInt(process.versions.node, 10);
+export function saveRows(id: string, rows: readonly Row[]): void {
   const date = new Date().toISOString().slice(0, 10);
-  results[major] = { ...results[major], [id]: { date, machine: MACHINE, ...outcome } };
+  const results = { ...readResults(), [id]: { date, machine: MACHINE, rows: trimmed(id, rows) } };
+  const kept = Object.fromEntries(Object.keys(SHOWN).map((each) => [each, results[each]]));
   const rounded = (_key: string, value: unknown): unknown =>
     typeof value === "number" ? Number(value.toPrecision(4)) : value;
-  writeFileSync(RESULTS, `${JSON.stringify(results, rounded, 2)}\n`);
+  writeFileSync(RESULTS, `${JSON.stringify(kept, rounded, 2)}\n`);
   // The file is checked in, so it must pass the lint.
   execFileSync(projectPath("node_modules/.bin/biome"), ["format", "--write", RESULTS], {
     cwd: projectPath(""),
@@ -44,10 +28,9 @@ export function saveOutcome(id: string, outcome: Outcome): void {
   });
 }
 
-/** Writes the manual's tables and the README's chart from the saved results of these workloads. */
-export function redraw(ids: readonly string[]): void {
+/** Writes the figures of the manual and the README, and the chart, from the saved results. */
+export function redraw(): void {
   const results = readResults();
-  writeFileSync(PAGE, withFigures(readFileSync(PAGE, "utf8"), results, ids));
-  const chart = drawChart(outcomesOf(results, CHARTED));
-  if (chart) writeFileSync(CHART, chart);
+  for (const page of PAGES) writeFileSync(page, withFigures(readFileSync(page, "utf8"), results));
+  writeFileSync(CHART, drawChart(results));
 }

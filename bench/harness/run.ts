@@ -2,7 +2,7 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Child } from "./child.js";
-import { type Figures, type Row, summarise } from "./figures.js";
+import { type Figures, figureOf, type Row, summarise } from "./figures.js";
 import { printProfile } from "./profiles.js";
 import { SparkPair } from "./spark-pair.js";
 
@@ -13,7 +13,6 @@ export interface Settings {
   readonly workloads?: readonly string[];
   readonly contestants?: readonly string[];
   readonly profile?: string;
-  readonly save: boolean;
 }
 
 export interface Target {
@@ -22,8 +21,6 @@ export interface Target {
   readonly unit: string;
   readonly goal: string;
   readonly met: boolean;
-  /** The same value for the released commit. */
-  readonly released?: number;
 }
 
 export function atLeast(goal: number, name: string, value: number, unit = "×"): Target {
@@ -43,8 +40,16 @@ export interface Workload {
 
 const FINE_STEPS = 5;
 
-/** Makes one run. A measure of fixed work ignores `seconds`. */
-export type Measure = (seconds: number) => Promise<Figures>;
+const HALF_LOAD_ROUNDS = 3;
+/** In runs of the usual length. A 99th percentile needs more calls than a rate does. */
+const HALF_LOAD_LENGTH = 1.5;
+
+export interface Measure {
+  /** Makes one run. A measure of fixed work ignores `seconds`. */
+  (seconds: number): Promise<Figures>;
+  /** Calls at an even rate, and gives the latency. */
+  atRate?(perSecond: number, seconds: number): Promise<Figures>;
+}
 
 /** Starts a contestant's processes, by its name. */
 export type Entrants = Record<string, () => Promise<Measure>>;
@@ -54,6 +59,28 @@ export interface Pace {
   readonly rounds?: number;
   readonly seconds?: number;
   readonly warmUpSeconds?: number;
+  /** Adds each entrant's latency at half of its own rate. */
+  readonly halfLoad?: boolean;
+}
+
+interface Started {
+  readonly name: string;
+  readonly measure: Measure;
+}
+
+/** Each entrant's medians. The order is reversed for each round, so that none always goes first. */
+async function inTurns(
+  entrants: readonly Started[],
+  rounds: number,
+  play: (entrant: Started) => Promise<Figures>,
+): Promise<Row[]> {
+  const players = entrants.map((entrant) => ({ entrant, samples: [] as Figures[] }));
+  for (let round = 0; round < rounds; round++) {
+    for (const { entrant, samples } of round % 2 === 0 ? players : players.toReversed()) {
+      samples.push(await play(entrant));
+    }
+  }
+  return players.map(({ entrant, samples }) => summarise(entrant.name, samples));
 }
 
 /** One invocation of the benchmark: its settings, and the processes that it must end. */
@@ -62,6 +89,7 @@ export class Run {
   /** A scratch folder that goes at the end. */
   readonly folder: string = mkdtempSync(join(tmpdir(), "flintwire-bench-"));
   #cleanups: (() => Promise<unknown>)[] = [];
+  #rows: readonly string[] | undefined;
   #spark: Promise<SparkPair> | undefined;
 
   constructor(settings: Settings) {
@@ -100,25 +128,36 @@ export class Run {
     this.#cleanups.push(cleanup);
   }
 
+  /** Leaves all other contestants out, until the workload ends. */
+  limitTo(rows: readonly string[] | undefined): void {
+    this.#rows = rows;
+  }
+
   wants(contestant: string): boolean {
-    return this.settings.contestants?.includes(contestant) ?? true;
+    return [this.settings.contestants, this.#rows].every((names) => names?.includes(contestant) ?? true);
   }
 
   /** Warms each entrant, then runs them in turns, so that a change in the machine's mood hits all alike. */
   async compare(entrants: Entrants, pace: Pace = {}): Promise<Row[]> {
     const { rounds = this.settings.rounds, seconds = this.settings.seconds } = pace;
     const { warmUpSeconds = this.usualWarmUpSeconds } = pace;
-    const started: { name: string; measure: Measure; samples: Figures[] }[] = [];
+    const started: Started[] = [];
     for (const [name, start] of Object.entries(entrants)) {
-      if (this.wants(name)) started.push({ name, measure: await start(), samples: [] });
+      if (this.wants(name)) started.push({ name, measure: await start() });
     }
     for (const { measure } of started) await measure(warmUpSeconds);
-    for (let round = 0; round < rounds; round++) {
-      for (const { measure, samples } of round % 2 === 0 ? started : started.toReversed()) {
-        samples.push(await measure(seconds));
-      }
-    }
-    return started.map(({ name, samples }) => summarise(name, samples));
+    const rows = await inTurns(started, rounds, ({ measure }) => measure(seconds));
+    return pace.halfLoad ? this.#withHalfLoad(started, rows) : rows;
+  }
+
+  async #withHalfLoad(entrants: readonly Started[], rows: readonly Row[]): Promise<Row[]> {
+    const { rounds, seconds } = this.settings;
+    const paced = await inTurns(entrants, Math.min(rounds, HALF_LOAD_ROUNDS), async ({ name, measure }) => {
+      if (!measure.atRate) throw new Error(`${name} cannot be called at an even rate`);
+      const { p50Us, p99Us } = await measure.atRate(figureOf(rows, name) / 2, seconds * HALF_LOAD_LENGTH);
+      return { halfLoadP50Us: p50Us, halfLoadP99Us: p99Us };
+    });
+    return rows.map((row, i) => ({ ...row, medians: { ...row.medians, ...paced[i]?.medians } }));
   }
 
   get usualWarmUpSeconds(): number {
@@ -131,6 +170,7 @@ export class Run {
   }
 
   async endWorkload(): Promise<void> {
+    this.#rows = undefined;
     await Promise.allSettled(this.#cleanups.splice(0).map((cleanup) => cleanup()));
   }
 

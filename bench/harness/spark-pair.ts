@@ -1,5 +1,6 @@
 import { compileScala, findSpark, Jvm } from "../../test/live/support/index.js";
 import type { Load, Tally } from "../children/load.js";
+import type { Figures } from "./figures.js";
 import { projectPath } from "./paths.js";
 
 export const SPARK_VERSION = "4.1.2";
@@ -46,6 +47,10 @@ export class SparkPair {
 
   async drive({ kind, inFlight }: Load, seconds: number): Promise<Tally> {
     return JSON.parse(await command(this.client, `drive ${kind} ${inFlight} ${seconds}`));
+  }
+
+  async pace({ kind }: Load, perSecond: number, seconds: number): Promise<Figures> {
+    return JSON.parse(await command(this.client, `pace ${kind} ${perSecond} ${seconds}`));
   }
 
   /** Serves a file, and returns its URI. */

@@ -1,10 +1,15 @@
 import { type Figure, formatNumber, HEADINGS, type Row } from "./figures.js";
-import type { Outcome } from "./results.js";
+import type { Target } from "./run.js";
 
 /** Lines of cells. The first line holds the headings. */
 export type Table = string[][];
 
-export function figuresTable(rows: readonly Row[], labelOf = (name: string): string => name): Table {
+export interface Outcome {
+  readonly title: string;
+  readonly targets: readonly Target[];
+}
+
+export function figuresTable(rows: readonly Row[]): Table {
   const figures = [...new Set(rows.flatMap((row) => Object.keys(row.medians)))] as Figure[];
   const hasSpread = rows.some(({ rounds }) => rounds.length > 1);
   const line = (name: string, [main = "", ...others]: string[], spread: string): string[] =>
@@ -16,25 +21,27 @@ export function figuresTable(rows: readonly Row[], labelOf = (name: string): str
       const cells = figures.map((figure) =>
         medians[figure] === undefined ? "" : formatNumber(medians[figure]),
       );
-      const spread = `${formatNumber(Math.min(...rounds))} to ${formatNumber(Math.max(...rounds))}`;
-      return line(labelOf(name), cells, spread);
+      return line(name, cells, spreadOf(rounds));
     }),
   ];
 }
 
-/** Each target under its workload's title, with a column for the release if any has a figure for it. */
-export function targetsTable(outcomes: readonly Pick<Outcome, "title" | "targets">[]): Table {
+export function spreadOf(rounds: readonly number[]): string {
+  return `${formatNumber(Math.min(...rounds))} to ${formatNumber(Math.max(...rounds))}`;
+}
+
+/** Each target under its workload's title. */
+export function targetsTable(outcomes: readonly Outcome[]): Table {
   const lines = outcomes.flatMap(({ title, targets }) =>
-    targets.map(({ name, value, unit, goal, met, released }, index) => [
+    targets.map(({ name, value, unit, goal, met }, index) => [
       index === 0 ? title : "",
       name,
       `${formatNumber(value)}${unit}`,
       goal,
       met ? "met" : "MISSED",
-      Number.isFinite(released) ? `${formatNumber(released as number)}${unit}` : "",
     ]),
   );
-  const headings = ["workload", "what", "measured", "target", "", "released"];
+  const headings = ["workload", "what", "measured", "target", ""];
   const hasFigures = (_cell: string, column: number): boolean => lines.some((line) => line[column]);
   return lines.length === 0 ? [] : [headings, ...lines].map((line) => line.filter(hasFigures));
 }

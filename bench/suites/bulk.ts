@@ -4,7 +4,7 @@ import type * as Bulk from "../children/bulk.js";
 import { GiB, MiB, writePatternFile } from "../children/pattern.js";
 import type { Child } from "../harness/child.js";
 import { figureOf, type Row, ratioOf, summarise } from "../harness/figures.js";
-import { peakMiB, residentMiB } from "../harness/processes.js";
+import { cpuMicros, peakMiB, residentMiB } from "../harness/processes.js";
 import { WORKING_TREE } from "../harness/released.js";
 import { atLeast, atMost, type Measure, type Run, type Workload } from "../harness/run.js";
 
@@ -31,14 +31,16 @@ async function startPair(
 
 /** A run reads the file once, and again until its time is up. */
 export async function nodeDownload(run: Run, way: Bulk.Way, size: number, build?: string): Promise<Measure> {
-  const { client } = await startPair(run, `download ${way}`, size, build);
+  const { server, client } = await startPair(run, `download ${way}`, size, build);
+  const cpu = (): number => cpuMicros(server.pid) + cpuMicros(client.pid);
   return async (seconds) => {
+    const before = cpu();
     let [bytes, taken] = [0, 0];
     do {
       taken += await client.call("download", way, size);
       bytes += size;
     } while (taken < seconds);
-    return { mibPerSecond: bytes / MiB / taken };
+    return { mibPerSecond: bytes / MiB / taken, cpuUsPerMiB: (cpu() - before) / (bytes / MiB) };
   };
 }
 

@@ -5,22 +5,18 @@ import { atLeast, atMost, type Workload } from "../harness/run.js";
 
 const LOAD = { kind: "object", inFlight: 256 } as const;
 
-function keyedAsks(name: string, title: string, endpoints: number): Workload {
-  return {
-    name,
-    title: `7-field object, 256 in flight, ${title}`,
-    measure: (run) =>
-      run.compare(
-        {
-          keyed: () => nodeEcho(run, "keyed", LOAD, { endpoints }),
-          plain: () => nodeEcho(run, "flintwire", LOAD, { endpoints }),
-        },
-        run.finePace,
-      ),
-    targets: (rows) => [atLeast(0.7, "keyed / plain", pairedRatioOf(rows, "keyed", "plain"))],
-  };
-}
+const oneKey: Workload = {
+  name: "one-key",
+  title: "7-field object, 256 in flight, to one key or one plain endpoint",
+  measure: (run) =>
+    run.compare(
+      { keyed: () => nodeEcho(run, "keyed", LOAD), plain: () => nodeEcho(run, "flintwire", LOAD) },
+      run.finePace,
+    ),
+  targets: (rows) => [atLeast(0.9, "keyed / plain", pairedRatioOf(rows, "keyed", "plain"))],
+};
 
+/** Watch events are summed over all hosts. The counts vary a little between runs, because members' ids are random. */
 function simulation(hosts: number, shards: number): Workload {
   return {
     name: `hosts-${hosts}`,
@@ -35,8 +31,7 @@ function simulation(hosts: number, shards: number): Workload {
 }
 
 export const cluster: Workload[] = [
-  keyedAsks("one-key", "to one key or one plain endpoint", 1),
-  keyedAsks("many-keys", "to 1,000 keys or 1,000 plain endpoints in turn", 1000),
+  oneKey,
   {
     name: "live-keys",
     title: "100,000 live keys in one process, each of which has answered an ask",

@@ -10,8 +10,6 @@ import { copyFirstKey, query } from "../harness/stored-keys.js";
 
 /** Five contestants take part, so that the usual number of rounds would be slow. */
 const MOST_ROUNDS = 5;
-/** In runs of the usual length. */
-const HALF_LOAD_RUNS = 3;
 /** As long as a host takes from one look for near alarms to the next. */
 const IDLE_SECONDS = 10;
 const YEAR_MS = 365 * 24 * 3_600_000;
@@ -66,11 +64,10 @@ function increments(
     title: `acknowledged increments, every commit synced: ${title}`,
     async measure(run) {
       const url = await startPostgres(run);
-      const callers = new Map<string, Child<typeof Caller>>();
-      const enter = (row: string, caller: Child<typeof Caller>): Measure => {
-        callers.set(row, caller);
-        return (seconds) => caller.call("drive", inFlight, seconds);
-      };
+      const enter = (caller: Child<typeof Caller>): Measure =>
+        Object.assign((seconds: number) => caller.call("drive", inFlight, seconds), {
+          atRate: (perSecond: number, seconds: number) => caller.call("pace", perSecond, seconds),
+        });
       const peer = async (
         row: string,
         client: "upsert" | "rowLock" | "http",
@@ -79,11 +76,11 @@ function increments(
       ): Promise<Measure> => {
         const caller = newCaller(run, row, launcher);
         await caller.call("connectPeer", client, String(address), keys);
-        return enter(row, caller);
+        return enter(caller);
       };
-      const rows = await run.compare(
+      return run.compare(
         {
-          flintwire: async () => enter("flintwire", await pair(run, url, "counter", keys, { pipelined })),
+          flintwire: async () => enter(await pair(run, url, "counter", keys, { pipelined })),
           upsert: () => peer("upsert", "upsert", url),
           "row-lock": () => peer("row-lock", "rowLock", url),
           workerd: async () => peer("workerd", "http", await startWorkerd(run)),
@@ -92,14 +89,8 @@ function increments(
             return peer("restate", "http", port, launcher);
           },
         },
-        { rounds: Math.min(run.settings.rounds, MOST_ROUNDS) },
+        { rounds: Math.min(run.settings.rounds, MOST_ROUNDS), halfLoad: true },
       );
-      for (const row of rows) {
-        const caller = callers.get(row.name) as Child<typeof Caller>;
-        const seconds = HALF_LOAD_RUNS * run.settings.seconds;
-        Object.assign(row.medians, await caller.call("pace", figureOf(rows, row.name) / 2, seconds));
-      }
-      return rows;
     },
     targets: (rows) => [target(rows)],
   };

@@ -120,19 +120,6 @@ export const groups: Workload[] = [
     ],
   },
   {
-    name: "group-of-one",
-    title: "64-byte string, 256 in flight, through a ref and through a group of that ref",
-    measure: (run) =>
-      run.compare(
-        {
-          ref: () => nodeEcho(run, "flintwire", ECHO),
-          group: () => nodeEcho(run, "flintwire", ECHO, { group: true }),
-        },
-        run.finePace,
-      ),
-    targets: (rows) => [atLeast(0.85, "group / ref", pairedRatioOf(rows, "group", "ref"))],
-  },
-  {
     name: "picking",
     title: "64-byte string, 256 in flight, by endpoints of one env: as a group, and as refs asked in turn",
     measure: (run) =>

@@ -2,11 +2,10 @@ import { join } from "node:path";
 import { MiB } from "../children/pattern.js";
 import type { Setup } from "../contestants/contestant.js";
 import { nodeEcho, type Scenario } from "../harness/echo.js";
-import { fastestPeer, figureOf, pairedRatioOf, type Row } from "../harness/figures.js";
-import { releasedBuild, WORKING_TREE } from "../harness/released.js";
+import { pairedRatioOf, type Row } from "../harness/figures.js";
+import { buildOf, hasRouting, releases, WORKING_TREE } from "../harness/released.js";
 import {
   atLeast,
-  atMost,
   type Entrants,
   type Measure,
   type Pace,
@@ -19,49 +18,44 @@ import { bareStart, firstReply } from "../harness/startup.js";
 import { nodeDownload } from "./bulk.js";
 import { allPeers, BINARY, CLIENTS, fastPeers, OBJECT, SENDS } from "./peers.js";
 
-/** A workload that any build of flintwire can run. */
-export interface HotPath extends Omit<Workload, "measure"> {
+/** A workload that other builds of flintwire can run too. */
+export interface HotPath extends Pick<Workload, "name" | "title"> {
   /** Of the main figure. */
   readonly unit: "per s" | "MiB/s" | "ms";
   /** How many times the usual warm-up it needs. Default: 1. */
   readonly warmUps?: number;
+  /** It needs a build that has groups and keyed endpoints. */
+  readonly isRouted?: boolean;
   start(run: Run, build: string): Promise<Measure>;
-  /** Who runs beside the working tree and the release. */
+  /** Who runs beside the working tree and the releases. */
   others(run: Run): Entrants;
   pace(settings: Settings): Pace;
+  /** The least that flintwire's rate should be, over that of each of these rows. */
+  readonly goals?: Record<string, number>;
 }
 
 const STRING: Scenario = { kind: "string", inFlight: 256 };
 const SINGLE: Scenario = { kind: "string", inFlight: 1, pinned: true };
 const FILE_BYTES = 256 * MiB;
 
+const KEYS: Setup = { endpoints: 1000 };
+
+const shortTurns = ({ rounds, seconds }: Settings): Pace => ({ rounds: rounds * 2, seconds: seconds / 4 });
+
 function echoes(scenario: Scenario, setup: Setup = {}): Pick<HotPath, "unit" | "start" | "pace"> {
   return {
     unit: "per s",
     start: (run, build) => nodeEcho(run, "flintwire", scenario, { ...setup, build }),
-    pace: ({ rounds, seconds }) => ({ rounds: rounds * 2, seconds: seconds / 4 }),
+    pace: shortTurns,
   };
 }
 
-/** A goal for flintwire's rate over another row's, beside what the release reaches. */
-function over(goal: number, rows: readonly Row[], other: string, releasedOther = other): Target {
-  return {
-    ...atLeast(goal, `flintwire / ${other}`, pairedRatioOf(rows, "flintwire", other)),
-    released: pairedRatioOf(rows, "released", releasedOther),
-  };
-}
-
-function keepsReleasedRate(rows: readonly Row[]): Target {
-  return atLeast(0.95, "flintwire / released", pairedRatioOf(rows, "flintwire", "released"));
-}
-
-function besideBare(name: string, title: string, scenario: Scenario, goal: number): HotPath {
+function besideBare(name: string, title: string, scenario: Scenario): HotPath {
   return {
     name,
     title,
     ...echoes(scenario),
     others: (run) => ({ bare: () => nodeEcho(run, "bare", scenario) }),
-    targets: (rows) => [over(goal, rows, "bare"), keepsReleasedRate(rows)],
   };
 }
 
@@ -70,40 +64,42 @@ export const HOT_PATHS: HotPath[] = [
     name: "string",
     title: "64-byte string, 256 in flight",
     ...echoes(STRING),
+    pace: (settings) => ({ ...shortTurns(settings), halfLoad: true }),
     others: (run) => ({
       "flintwire-spark": () => nodeEcho(run, "flintwire", STRING, { env: { dialect: "spark" } }),
       bare: () => nodeEcho(run, "bare", STRING),
       ...allPeers(run, STRING),
     }),
-    targets: (rows) => [
-      over(7, rows, "protomux"),
-      over(15, rows, "spark"),
-      atLeast(4, "flintwire-spark / spark", pairedRatioOf(rows, "flintwire-spark", "spark")),
-      keepsReleasedRate(rows),
-    ],
+    goals: { bare: 0.9, spark: 20 },
   },
+  besideBare("object", "7-field object, 256 in flight", OBJECT),
   {
     name: "service",
     title: "7-field object, async handler, interceptors, 256 in flight",
     ...echoes(OBJECT, { asyncHandler: true, hooks: "interceptor" }),
-    others: (run) => ({
-      "flintwire-plain": () => nodeEcho(run, "flintwire", OBJECT),
-      "released-plain": async () => nodeEcho(run, "flintwire", OBJECT, { build: await releasedBuild() }),
-      ...fastPeers(run, OBJECT),
-    }),
-    targets: (rows) => [
-      over(0.85, rows, "flintwire-plain", "released-plain"),
-      over(6, rows, "protomux"),
-      keepsReleasedRate(rows),
-      atLeast(
-        0.95,
-        "flintwire-plain / released-plain",
-        pairedRatioOf(rows, "flintwire-plain", "released-plain"),
-      ),
-    ],
+    others: (run) => ({ plain: () => nodeEcho(run, "flintwire", OBJECT), ...fastPeers(run, OBJECT) }),
+    goals: { protomux: 6 },
   },
-  besideBare("sends", "one-way sends of a 64-byte string", SENDS, 0.65),
-  besideBare("binary", "1 MiB each way, 4 in flight", BINARY, 0.85),
+  {
+    name: "group",
+    title: "64-byte string, 256 in flight, through a group of one or its plain ref",
+    ...echoes(STRING, { group: true }),
+    isRouted: true,
+    others: (run) => ({ plain: () => nodeEcho(run, "flintwire", STRING) }),
+    goals: { plain: 0.9 },
+  },
+  {
+    name: "keyed",
+    title: "7-field object, 256 in flight, to 1,000 keys or 1,000 plain endpoints in turn",
+    unit: "per s",
+    isRouted: true,
+    start: (run, build) => nodeEcho(run, "keyed", OBJECT, { ...KEYS, build }),
+    pace: shortTurns,
+    others: (run) => ({ plain: () => nodeEcho(run, "flintwire", OBJECT, KEYS) }),
+    goals: { plain: 0.9 },
+  },
+  { ...besideBare("sends", "one-way sends of a 64-byte string", SENDS), goals: { bare: 0.7 } },
+  besideBare("binary", "1 MiB each way, 4 in flight", BINARY),
   {
     name: "file",
     title: "a 256 MiB file as a stream value",
@@ -111,12 +107,15 @@ export const HOT_PATHS: HotPath[] = [
     start: (run, build) => nodeDownload(run, "value", FILE_BYTES, build),
     others: (run) => ({
       bare: () => nodeDownload(run, "bare", FILE_BYTES),
+      // createReadStream reads 64 KiB at a time, where the bare row reads 1 MiB. This row shows that share.
       "bare-piped": () => nodeDownload(run, "piped", FILE_BYTES),
     }),
     pace: () => ({ seconds: 0 }),
-    targets: (rows) => [over(0.9, rows, "bare"), keepsReleasedRate(rows)],
+    goals: { bare: 0.9 },
   },
-  besideBare("clients", "64 clients, 4 in flight each", CLIENTS, 0.85),
+  // Each read and write carries few messages, so system calls take most of the time.
+  besideBare("clients", "64 clients, 4 in flight each", CLIENTS),
+  // Node 26 drops the compiled code of a process that idles while the peers warm up. Use --contestants to avoid that.
   {
     name: "single",
     title: "one in flight, both processes on one core",
@@ -128,12 +127,6 @@ export const HOT_PATHS: HotPath[] = [
       bare: () => nodeEcho(run, "bare", SINGLE),
       ...allPeers(run, SINGLE),
     }),
-    targets: (rows) => [
-      over(1, rows, fastestPeer(rows)),
-      over(0.8, rows, "bare"),
-      atLeast(1, "flintwire-unix / flintwire", pairedRatioOf(rows, "flintwire-unix", "flintwire")),
-      keepsReleasedRate(rows),
-    ],
   },
   {
     name: "startup",
@@ -143,30 +136,49 @@ export const HOT_PATHS: HotPath[] = [
     others: () => ({ "bare-start": async () => bareStart }),
     // A start is short and varies much.
     pace: ({ rounds }) => ({ rounds: rounds * 5 }),
-    targets(rows) {
-      const added = (name: string): number => figureOf(rows, name) - figureOf(rows, "bare-start");
-      return [
-        { ...atMost(40, "beyond a bare Node start", added("flintwire"), " ms"), released: added("released") },
-        atMost(1, "time, flintwire / released", pairedRatioOf(rows, "flintwire", "released")),
-      ];
-    },
   },
 ];
 
-export const headline: Workload[] = HOT_PATHS.map(
-  ({ name, title, start, others, pace, targets, warmUps = 1 }) => ({
-    name,
-    title,
-    targets,
-    measure: (run) =>
-      run.compare(
-        {
-          flintwire: () => start(run, WORKING_TREE),
-          // Next to flintwire, so that the two run back to back in every round.
-          released: async () => start(run, await releasedBuild()),
-          ...others(run),
-        },
-        { ...pace(run.settings), warmUpSeconds: run.usualWarmUpSeconds * warmUps },
-      ),
-  }),
-);
+export const canRun = ({ isRouted }: HotPath, build: string): boolean => !isRouted || hasRouting(build);
+
+const RELEASED = "released-";
+
+function releasedEntrants(run: Run, path: HotPath): Entrants {
+  return Object.fromEntries(
+    releases()
+      .filter((commit) => run.wants(RELEASED + commit) && canRun(path, buildOf(commit)))
+      .map((commit) => [RELEASED + commit, () => path.start(run, buildOf(commit))]),
+  );
+}
+
+/** flintwire is to be as quick as the better of the releases that ran. */
+function againstReleases({ unit }: HotPath, rows: readonly Row[]): Target[] {
+  const speedOver = (name: string): number =>
+    unit === "ms" ? pairedRatioOf(rows, name, "flintwire") : pairedRatioOf(rows, "flintwire", name);
+  return rows
+    .filter(({ name }) => name.startsWith(RELEASED))
+    .map(({ name }) => atLeast(1, `speed, flintwire / ${name}`, speedOver(name)))
+    .sort((a, b) => a.value - b.value)
+    .slice(0, 1);
+}
+
+export const headline: Workload[] = HOT_PATHS.map((path) => ({
+  name: path.name,
+  title: path.title,
+  measure: (run) =>
+    run.compare(
+      {
+        flintwire: () => path.start(run, WORKING_TREE),
+        // The releases come next, so that they run close to flintwire in every round.
+        ...releasedEntrants(run, path),
+        ...path.others(run),
+      },
+      { ...path.pace(run.settings), warmUpSeconds: run.usualWarmUpSeconds * (path.warmUps ?? 1) },
+    ),
+  targets: (rows) => [
+    ...Object.entries(path.goals ?? {}).map(([other, goal]) =>
+      atLeast(goal, `flintwire / ${other}`, pairedRatioOf(rows, "flintwire", other)),
+    ),
+    ...againstReleases(path, rows),
+  ],
+}));

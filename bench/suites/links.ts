@@ -88,6 +88,9 @@ export const links: Workload[] = [
       ),
     ],
   },
+  // glibc gives a block of over 32 MiB back to the kernel when it is freed, so each 60 MiB message pays for page
+  // faults. MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000 avoids most of that, and the process keeps the
+  // memory. Reusing one buffer would overwrite bytes that a handler may have kept.
   {
     name: "large",
     title: "the time for each MiB of one large ask, on loopback",
@@ -103,6 +106,7 @@ export const links: Workload[] = [
     },
     targets: (rows) => [atMost(1.5, "60 MiB / 6 MiB, for each MiB", pairedRatioOf(rows, "60-MiB", "6-MiB"))],
   },
+  // Text peaks higher than bytes, because its receiver holds both the bytes and the string for a moment.
   {
     name: "peak",
     title: "what one message of 100 MiB adds to its receiver's peak memory",

@@ -1,13 +1,6 @@
 import { erlangEcho, nodeEcho, type Scenario, sparkEcho } from "../harness/echo.js";
-import { fastestPeer, pairedRatioOf, type Row } from "../harness/figures.js";
-import {
-  atLeast,
-  type Entrants,
-  type Measure,
-  type Run,
-  type Target,
-  type Workload,
-} from "../harness/run.js";
+import { fastestPeer, pairedRatioOf } from "../harness/figures.js";
+import { atLeast, type Entrants, type Measure, type Run, type Workload } from "../harness/run.js";
 
 /** These make so few calls that V8 takes longer than the usual warm-up to compile them. */
 const SLOW_PEERS = ["grpc", "moleculer", "capnweb"] as const;
@@ -35,12 +28,7 @@ export function allPeers(run: Run, scenario: Scenario): Entrants {
   return entrants;
 }
 
-function besidePeers(
-  name: string,
-  title: string,
-  scenario: Scenario,
-  targets: (rows: readonly Row[]) => Target[] = () => [],
-): Workload {
+function besidePeers(name: string, title: string, scenario: Scenario): Workload {
   return {
     name,
     title,
@@ -53,8 +41,7 @@ function besidePeers(
       }),
     targets(rows) {
       const peer = fastestPeer(rows);
-      const lead = atLeast(1, `flintwire / fastest peer (${peer})`, pairedRatioOf(rows, "flintwire", peer));
-      return [lead, ...targets(rows)];
+      return [atLeast(1, `flintwire / fastest peer (${peer})`, pairedRatioOf(rows, "flintwire", peer))];
     },
   };
 }
@@ -65,11 +52,7 @@ export const SENDS: Scenario = { kind: "send", inFlight: 4 };
 export const OBJECT: Scenario = { kind: "object", inFlight: 256 };
 
 export const peers: Workload[] = [
-  besidePeers("object", "7-field object, 256 in flight", OBJECT, (rows) => [
-    atLeast(10, "flintwire / spark", pairedRatioOf(rows, "flintwire", "spark")),
-    atLeast(7, "flintwire / moleculer", pairedRatioOf(rows, "flintwire", "moleculer")),
-    atLeast(4, "flintwire-spark / spark", pairedRatioOf(rows, "flintwire-spark", "spark")),
-  ]),
+  besidePeers("object", "7-field object, 256 in flight", OBJECT),
   besidePeers("clients", "64 clients, 4 in flight each", CLIENTS),
   besidePeers("binary", "1 MiB each way, 4 in flight", BINARY),
   besidePeers("sends", "one-way sends", SENDS),

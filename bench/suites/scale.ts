@@ -24,6 +24,8 @@ function flatCost(
   };
 }
 
+// No step of an ask searches, yet its cost grows a little with the count. More asks in flight leave the garbage
+// collector more promises to copy, which --max-semi-space-size trades for memory. More endpoints fill the CPU's cache.
 export const scale: Workload[] = [
   {
     name: "connections",

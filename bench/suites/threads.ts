@@ -3,7 +3,7 @@ import type * as Threads from "../children/threads.js";
 import type { Setup } from "../contestants/contestant.js";
 import type { Child } from "../harness/child.js";
 import { nodeEcho } from "../harness/echo.js";
-import { type Figures, figureOf, pairedRatioOf, ratioOf } from "../harness/figures.js";
+import { type Figures, fastestPeer, figureOf, pairedRatioOf, ratioOf } from "../harness/figures.js";
 import { atLeast, atMost, type Entrants, type Measure, type Workload } from "../harness/run.js";
 
 const BURN_MS = 5;
@@ -51,10 +51,7 @@ function besidePiscina(
       return run.compare(entrants, run.finePace);
     },
     targets(rows) {
-      const [best = ""] = rows
-        .map(({ name }) => name)
-        .filter((name) => name !== "flintwire")
-        .sort((a, b) => figureOf(rows, b) - figureOf(rows, a));
+      const best = fastestPeer(rows);
       return [
         atLeast(goal, `flintwire / piscina at its best (${best})`, pairedRatioOf(rows, "flintwire", best)),
       ];
@@ -94,6 +91,7 @@ export const threads: Workload[] = [
     title: "7-field object to one thread and back, 256 in flight",
     ...besidePiscina(3, 256, (child, seconds) => child.call("driveEchoes", 256, seconds)),
   },
+  // A moved buffer goes by postMessage, as in piscina, and its ask as a frame in shared memory. It pays for both.
   {
     name: "transfer",
     title: "8 MiB moved to one thread and back, one in flight",

@@ -1,5 +1,9 @@
+import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { paceCalls } from "../../bench/children/load.js";
+import { drawChart } from "../../bench/harness/chart.js";
 import { withFigures } from "../../bench/harness/manual.js";
+import { SHOWN, trimmed } from "../../bench/harness/shown.js";
 import { criticalT, estimateRatio } from "../../bench/harness/statistics.js";
 
 describe("the comparison's statistics", () => {
@@ -27,30 +31,84 @@ describe("the comparison's statistics", () => {
   test("one round is refused", () => expect(() => estimateRatio([2], 0.05)).toThrow("two rounds"));
 });
 
+describe("a paced load", () => {
+  test("makes every call without waiting for replies", async () => {
+    const replies = [];
+    const call = () =>
+      new Promise((resolve) => {
+        if (replies.push(resolve) === 20) for (const reply of replies) reply();
+      });
+    const { p50Us, p99Us } = await paceCalls(call, 1000, 0.02);
+    expect(replies).toHaveLength(20);
+    expect(p99Us).toBeGreaterThan(p50Us);
+  });
+
+  test("fails with a call that fails", async () => {
+    await expect(paceCalls(() => Promise.reject(new Error("wrong")), 1000, 0.02)).rejects.toThrow("wrong");
+  });
+});
+
 describe("the manual's figures", () => {
-  const ids = ["headline/string", "codec/list"];
+  const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
+  const saved = JSON.parse(read("bench/results.json"));
   const block = (name) => `<!-- figures: ${name} -->\nstale\n<!-- end -->\n`;
-  const measured = (node, rate) => ({
-    "headline/string": {
-      date: "2020-01-01",
-      machine: `Node ${node}`,
-      title: "strings",
-      rows: [{ name: "flintwire", medians: { perSecond: rate }, rounds: [rate] }],
-      targets: [
-        { name: "lead", value: rate / 1000, unit: "×", goal: "≥ 7×", met: rate >= 7000, released: 4 },
-      ],
-    },
-  });
-  const results = { 26: measured(26, 8000), 20: measured(20, 5000) };
 
-  test("show targets for each Node and rates for the oldest, and keep the prose", () => {
-    const page = withFigures(`${block("targets")}Prose.\n${block("headline")}`, results, ids);
-    expect(page).toMatch(/Node 20.*5× \|\s+≥ 7× \| MISSED \|\s+4×.*Node 26.*8× .* met .*Prose\..*5,000/s);
-    expect(page).not.toMatch(/stale|8,000/);
-    expect(withFigures(page, results, ids)).toBe(page);
+  /** Results for every workload, in which each figure of a row is what `valueFor` gives. */
+  const resultsWith = (valueFor) =>
+    Object.fromEntries(
+      Object.entries(SHOWN).map(([id, { rows, figures }]) => {
+        const rowOf = (name) => ({
+          name,
+          medians: Object.fromEntries(figures.map((figure) => [figure, valueFor(id, name, figure)])),
+          rounds: [valueFor(id, name, figures[0])],
+        });
+        return [id, { date: "2020-01-01", machine: "a machine", rows: rows.map(rowOf) }];
+      }),
+    );
+
+  test.each(["README.md", "docs/benchmarks.md"])("in %s are those of results.json", (path) => {
+    expect(read(path)).toContain("<!-- figures:");
+    expect(withFigures(read(path), saved)).toBe(read(path));
   });
 
-  test("refuse an unknown suite", () => {
-    expect(() => withFigures(block("codecs"), results, ids)).toThrow('"codecs", which is no suite');
+  test("in the chart are those of results.json", () => {
+    expect(drawChart(saved)).toBe(read("docs/benchmark.svg"));
+  });
+
+  test("are all that results.json holds", () => {
+    for (const [id, { rows }] of Object.entries(saved)) expect(trimmed(id, rows)).toEqual(rows);
+  });
+
+  test("all come from the workloads that are shown, and leave a page of ten minutes", () => {
+    const results = resultsWith((_id, name) => (name === "flintwire" ? 3000 : 1000));
+    const [page, readme] = ["docs/benchmarks.md", "README.md"].map((path) =>
+      withFigures(read(path), results),
+    );
+    expect(page + readme).not.toMatch(/puts its figures here|NaN|undefined/);
+    expect(readme).toContain("3.0 times a plain upsert");
+    expect(page.split(/\s+/).length).toBeLessThan(2400);
+  });
+
+  test("name each peer that is ahead, and never the bare socket", () => {
+    const results = resultsWith((id, name, figure) => {
+      if (name === "bare" || (id === "peers/binary" && name === "erlang")) return 9000;
+      if (figure === "halfLoadP99Us" && id === "durable/spread" && name === "upsert") return 1;
+      return name === "flintwire" && figure === "perSecond" ? 3000 : 1000;
+    });
+    const lines = withFigures(block("behind"), results).replaceAll(/ +/g, " ").split("\n");
+    expect(lines.slice(4, -3)).toEqual([
+      "| Asks of 1 MiB | Erlang gen_server | |",
+      "| Durable writes to 1,000 keys | | Postgres upsert |",
+    ]);
+  });
+
+  test("say how to measure what is missing, and keep the prose", () => {
+    expect(withFigures(`${block("asks")}Prose.`, {})).toMatch(
+      /^.*\n\n`npm run bench -- manual`.*\n\n.*\nProse\.$/,
+    );
+  });
+
+  test("refuse an unknown block", () => {
+    expect(() => withFigures(block("aks"), saved)).toThrow('"aks", which nothing writes');
   });
 });
