@@ -1,4 +1,4 @@
-import type { ByteReader } from "../../../common/bytes.js";
+import { ByteReader, ByteWriter } from "../../../common/bytes.js";
 import { Queue } from "../../../common/queue.js";
 import { StreamKind, violation } from "./records.js";
 
@@ -8,8 +8,29 @@ const LARGEST_IN_SLAB = 512;
 /** An item as it came. A value stays encoded until it is read, since decoded it can be far larger. */
 export interface Arrival {
   readonly kind: number;
-  readonly bytes: Buffer;
+  /** Other items may share the reader. Use `readerOf`. */
+  readonly reader: ByteReader;
+  readonly start: number;
+  readonly end: number;
   readonly handles: readonly unknown[] | undefined;
+}
+
+/** A reader of the item's bytes, until the next call. */
+export function readerOf({ reader, start, end }: Arrival): ByteReader {
+  reader.position = start;
+  reader.end = end;
+  return reader;
+}
+
+/** Memory that items are copied to. Its items share its cursors, which cost more to make than a small copy. */
+interface Slab {
+  readonly writer: ByteWriter;
+  readonly reader: ByteReader;
+}
+
+function newSlab(byteCount: number): Slab {
+  const writer = new ByteWriter(byteCount);
+  return { writer, reader: new ByteReader(writer.bytes) };
 }
 
 /** The items of one stream that have arrived and are not yet read. */
@@ -17,10 +38,9 @@ export class Arrivals {
   readonly #whole = new Queue<Arrival>();
   /** The chunk whose pieces are still coming. */
   #partial: Arrival | undefined;
-  #filled = 0;
+  #partialWriter: ByteWriter | undefined;
   /** The stream's own buffer for small items. In Node's shared pool, each small item could pin a whole slab. */
-  #slab: Buffer | undefined;
-  #slabUsed = 0;
+  #slab: Slab | undefined;
   readonly #largestSlab: number;
 
   constructor(windowBytes: number) {
@@ -33,20 +53,22 @@ export class Arrivals {
 
   /** Starts an item of `byteCount` bytes with the rest of `body`. */
   start(kind: number, byteCount: number, body: ByteReader, handles: Arrival["handles"]): void {
-    this.#partial = { kind, bytes: this.#allocate(kind, byteCount), handles };
-    this.#filled = 0;
+    const { writer, reader } = this.#slabFor(kind, byteCount);
+    this.#partial = { kind, reader, start: writer.position, end: writer.position + byteCount, handles };
+    this.#partialWriter = writer;
     this.continue(body);
   }
 
   continue(body: ByteReader): void {
     const partial = this.#partial;
-    if (!partial || body.remaining > partial.bytes.length - this.#filled) {
+    const writer = this.#partialWriter;
+    if (!partial || !writer || body.remaining > partial.end - writer.position) {
       throw violation("it has more bytes than were announced");
     }
-    this.#filled += body.bytes.copy(partial.bytes, this.#filled, body.position, body.end);
-    if (this.#filled < partial.bytes.length) return;
+    writer.range(body, body.position, body.end);
+    if (writer.position < partial.end) return;
     this.#whole.push(partial);
-    this.#partial = undefined;
+    this.dropPartial();
   }
 
   shift(): Arrival | undefined {
@@ -56,18 +78,17 @@ export class Arrivals {
   }
 
   dropPartial(): void {
-    this.#partial = undefined;
+    this.#partial = this.#partialWriter = undefined;
   }
 
-  #allocate(kind: number, byteCount: number): Buffer {
+  #slabFor(kind: number, byteCount: number): Slab {
     // A Uint8Array gets memory of its own, since users often take its `buffer` for the whole of it.
-    if (byteCount > LARGEST_IN_SLAB || kind === StreamKind.UINT8_ARRAY)
-      return Buffer.allocUnsafeSlow(byteCount);
-    if (!this.#slab || this.#slabUsed + byteCount > this.#slab.length) {
-      this.#slab = Buffer.alloc(this.#slab ? this.#largestSlab : LARGEST_IN_SLAB);
-      this.#slabUsed = 0;
-    }
-    this.#slabUsed += byteCount;
-    return this.#slab.subarray(this.#slabUsed - byteCount, this.#slabUsed);
+    if (byteCount > LARGEST_IN_SLAB || kind === StreamKind.UINT8_ARRAY) return newSlab(byteCount);
+    const slab = this.#slab;
+    if (slab && slab.writer.position + byteCount <= slab.writer.bytes.length) return slab;
+    this.#slab = newSlab(slab ? this.#largestSlab : LARGEST_IN_SLAB);
+    // A chunk's `buffer` shows the whole slab.
+    this.#slab.writer.bytes.fill(0);
+    return this.#slab;
   }
 }

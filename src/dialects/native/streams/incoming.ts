@@ -1,9 +1,9 @@
-import { ByteReader } from "../../../common/bytes.js";
+import type { ByteReader } from "../../../common/bytes.js";
 import { RpcError, withDelivery } from "../../../common/errors.js";
 import { Queue } from "../../../common/queue.js";
 import { setDeadline } from "../../../common/waiting.js";
 import type { StreamWindow } from "../../../flow/stream-window.js";
-import { type Arrival, Arrivals } from "./arrivals.js";
+import { type Arrival, Arrivals, readerOf } from "./arrivals.js";
 import type { StreamDelegate, StreamEnd } from "./delegate.js";
 import {
   chunkTooLarge,
@@ -208,14 +208,14 @@ export class IncomingStream implements StreamEnd {
       const ending = this.#ending;
       if (!arrival && !ending) return;
       const read = this.#takeRead() as Read;
-      if (arrival) this.#deliver(read, arrival.kind, arrival.bytes, arrival.handles);
+      if (arrival) this.#deliver(read, arrival.kind, readerOf(arrival), arrival.handles);
       else if (typeof ending === "object") read.reject(ending.thrown);
       else read.resolve(DONE);
     }
   }
 
-  #deliver(read: Read, kind: number, item: Buffer | ByteReader, handles: Arrival["handles"]): void {
-    const cost = costOf(kind, item instanceof ByteReader ? item.remaining : item.length);
+  #deliver(read: Read, kind: number, item: ByteReader, handles: Arrival["handles"]): void {
+    const cost = costOf(kind, item.remaining);
     try {
       read.resolve({ done: false, value: this.#valueOf(kind, item, handles) });
     } catch (failure) {
@@ -227,12 +227,11 @@ export class IncomingStream implements StreamEnd {
     if (credit) this.#grant(StreamKind.CREDIT, credit);
   }
 
-  #valueOf(kind: number, item: Buffer | ByteReader, handles: Arrival["handles"]): unknown {
-    const { connection } = this.#delegate;
-    if (item instanceof ByteReader) return connection.readValue(item, handles);
-    if (kind === StreamKind.BUFFER) return item;
-    if (kind === StreamKind.UINT8_ARRAY) return new Uint8Array(item.buffer, item.byteOffset, item.length);
-    return connection.readValue(new ByteReader(item), handles);
+  #valueOf(kind: number, item: ByteReader, handles: Arrival["handles"]): unknown {
+    if (kind === StreamKind.BUFFER) return item.slice(item.remaining);
+    if (kind === StreamKind.UINT8_ARRAY)
+      return new Uint8Array(item.bytes.buffer, item.bytes.byteOffset, item.remaining);
+    return this.#delegate.connection.readValue(item, handles);
   }
 
   /** Ends the stream from this side, and drops what it had buffered. */
@@ -248,9 +247,10 @@ export class IncomingStream implements StreamEnd {
     let hadItems = false;
     for (let arrival = this.#arrivals?.shift(); arrival; arrival = this.#arrivals?.shift()) {
       hadItems = true;
-      const { kind, bytes, handles } = arrival;
+      const { kind, handles } = arrival;
+      const item = readerOf(arrival);
       if (kind === StreamKind.ITEM_WITH_STREAMS)
-        this.#delegate.discard(() => this.#valueOf(kind, bytes, handles));
+        this.#delegate.discard(() => this.#valueOf(kind, item, handles));
     }
     return hadItems;
   }
