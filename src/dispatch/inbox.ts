@@ -2,6 +2,7 @@ import type { EndpointRef } from "../calls/endpoint-ref.js";
 import { Bag } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
+import { stopStreamsIn } from "../common/reply-streams.js";
 import { Waiters } from "../common/waiting.js";
 import { Backlog } from "./backlog.js";
 import { type ContextInbox, HandlerContext, HookContext } from "./context.js";
@@ -321,6 +322,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   #succeeded(message: InboxMessage, value: unknown, startedAt: number): void {
     try {
       if (message.wantsReply && !message.finished) message.source.reply(message, value);
+      else if (message.wantsReply && message.abortReason) stopStreamsIn(value, message.abortReason);
     } catch (cause) {
       this.#failed(message, unsendableReply(this.ref.name, cause), startedAt);
       return;

@@ -54,6 +54,22 @@ describe.each(["local", "ref"])("through the %s way to an endpoint", (way) => {
     expect(await ref.ask("signals")).toEqual([false, true]);
   });
 
+  test("a stream in a reply that comes after a shutdown gave up on its handler is stopped", async () => {
+    const [started, late, stream] = [deferred(), deferred(), silent()];
+    const pair = await connectedPair({
+      receiveAndReply() {
+        started.resolve();
+        return late.promise;
+      },
+    });
+    const asked = failureOf(pair[way].ask(1));
+    await started.promise;
+    await Promise.all([asked, pair.server.shutdown({ timeoutMs: 10 })]);
+    late.resolve({ stream });
+    await closed(stream);
+    expect(stream.destroyed).toBe(true);
+  });
+
   test("the streams in the reply to an ask that was given up are stopped, at any depth", async () => {
     const [started, cancelled, readable] = [deferred(), deferred(), silent()];
     const ref = await refTo(async (_, { signal }) => {
