@@ -23,7 +23,7 @@ export interface ActivationDelegate extends InboxDelegate {
   ended(activation: Activation): void;
 }
 
-export interface MemberSetup {
+export interface ActivationSetup {
   readonly name: string;
   readonly life: KeyLife<Fence>;
   readonly fence: Fence;
@@ -52,7 +52,7 @@ export class Activation implements Endpoint, StreamKeeper {
   #end: Waiters | undefined;
   #onEnd: (() => void) | undefined;
 
-  constructor(delegate: ActivationDelegate, { name, life, fence, backlog, after }: MemberSetup) {
+  constructor(delegate: ActivationDelegate, { name, life, fence, backlog, after }: ActivationSetup) {
     this.life = life;
     this.fence = fence;
     this.#delegate = delegate;

@@ -149,7 +149,7 @@ export class Backlog implements Load {
     return next;
   }
 
-  /** Call with what `shift` gave, after that has been read or dropped. */
+  /** Tells the backlog that an item from `shift` has been read or dropped, so that it can free memory. */
   settle(last?: InboxMessage | HookCall): void {
     if (this.messages === 0) this.#bodies.recycle();
     if (typeof last === "object" && this.#newest?.get(last.source) === last && !last.countedIn) {
