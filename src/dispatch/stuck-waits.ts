@@ -4,32 +4,53 @@ import type { Dispatcher } from "./dispatcher.js";
 import type { Inbox } from "./inbox.js";
 
 const LOOK_AFTER_MS = 2500;
+const MOST_NAMED = 3;
 
 function finishedBy({ handled, failed }: Inbox): number {
   return handled + failed;
 }
 
 /**
- * Warns of a long wait for room at `uri` while one of this env's own inboxes is crowded and stands still.
- * Nobody can see who awaits a promise, but that endpoint is the likely one. Returns the way to stop watching.
+ * Warns of a long wait for room while one of this env's own inboxes is crowded and stands still. Nobody can see
+ * who awaits a promise, but that endpoint is the likely one. One look at the inboxes serves all the waits.
  */
-export function watchWaitForRoom(dispatcher: Dispatcher, uri: string): () => void {
-  let cancel: () => void;
-  const look = (earlier: ReadonlyMap<Inbox, number>): void => {
-    const crowded = dispatcher.inboxes.filter(({ backlog }) => backlog.isCrowded);
-    const stuck = crowded.filter(
-      (inbox) => earlier.get(inbox) === finishedBy(inbox) && inbox.ref.uri !== uri,
-    );
-    if (stuck.length === 0) {
-      const counts = new Map(crowded.map((inbox) => [inbox, finishedBy(inbox)]));
-      cancel = setDeadline(LOOK_AFTER_MS, () => look(counts));
-      return;
+export class StuckWaits {
+  readonly #dispatcher: Dispatcher;
+  readonly #waits = new Set<{ readonly uri: string; looks: number }>();
+  #cancelLook: (() => void) | undefined;
+
+  constructor(dispatcher: Dispatcher) {
+    this.#dispatcher = dispatcher;
+  }
+
+  /** Watches a wait for room at `uri`, and returns the way to stop that. */
+  watch(uri: string): () => void {
+    const wait = { uri, looks: 0 };
+    if (this.#waits.add(wait).size === 1) this.#lookLater(new Map());
+    return () => {
+      if (this.#waits.delete(wait) && this.#waits.size === 0) this.#cancelLook?.();
+    };
+  }
+
+  #lookLater(counts: ReadonlyMap<Inbox, number>): void {
+    this.#cancelLook?.();
+    this.#cancelLook = setDeadline(LOOK_AFTER_MS, () => this.#look(counts));
+  }
+
+  #look(earlier: ReadonlyMap<Inbox, number>): void {
+    const crowded = this.#dispatcher.inboxes.filter(({ backlog }) => backlog.isCrowded);
+    const stuck = crowded
+      .filter((inbox) => earlier.get(inbox) === finishedBy(inbox))
+      .slice(0, MOST_NAMED + 1);
+    for (const wait of this.#waits) {
+      const others = stuck.filter(({ ref }) => ref.uri !== wait.uri).slice(0, MOST_NAMED);
+      if (wait.looks++ === 0 || others.length === 0) continue;
+      this.#waits.delete(wait);
+      const names = others.map(({ ref }) => quote(ref.name));
+      this.#dispatcher.events.warning(
+        `A wait for room at ${printable(wait.uri)} goes on, while ${names.join(" and ")} here has a full inbox and finishes nothing. If each waits for room in the other's inbox, it is a deadlock: give drained() a timeoutMs, or return detached(promise)`,
+      );
     }
-    const names = stuck.slice(0, 3).map(({ ref }) => quote(ref.name));
-    dispatcher.events.warning(
-      `A wait for room at ${printable(uri)} goes on, while ${names.join(" and ")} here has a full inbox and finishes nothing. If each waits for room in the other's inbox, it is a deadlock: give drained() a timeoutMs, or return detached(promise)`,
-    );
-  };
-  cancel = setDeadline(LOOK_AFTER_MS, () => look(new Map()));
-  return () => cancel();
+    if (this.#waits.size > 0) this.#lookLater(new Map(crowded.map((inbox) => [inbox, finishedBy(inbox)])));
+  }
 }

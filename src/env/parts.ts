@@ -10,7 +10,7 @@ import { Payloads } from "../dialects/payloads.js";
 import { LazyJava } from "../dialects/spark/lazy-java.js";
 import { Dispatcher } from "../dispatch/dispatcher.js";
 import { LocalRoute } from "../dispatch/local-route.js";
-import { watchWaitForRoom } from "../dispatch/stuck-waits.js";
+import { StuckWaits } from "../dispatch/stuck-waits.js";
 import { Downloads } from "../files/downloads.js";
 import { ServedFiles } from "../files/served-files.js";
 import { Groups } from "../groups/groups.js";
@@ -74,10 +74,11 @@ export function assemble(env: object, settings: Settings, dial: Dial): Parts {
     steps: outgoing,
     letters: events,
     shuttingDown: shuttingDown.signal,
-    watchWait: (uri) => watchWaitForRoom(dispatcher, uri),
+    watchWait: (uri) => stuckWaits.watch(uri),
   });
 
   const dispatcher: Dispatcher = new Dispatcher(env, limits, events, () => holdWhileCallable());
+  const stuckWaits: StuckWaits = new StuckWaits(dispatcher);
   const local = new LocalRoute(caller, dispatcher, events);
 
   const payloads = new Payloads(limits, { errors, types });

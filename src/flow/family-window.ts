@@ -1,3 +1,4 @@
+import type { Clock } from "../common/clock.js";
 import { type Load, loadOf, NO_LOAD } from "./load.js";
 
 // Each key of a family has its own credit, so a slow key holds up no other. With the "families" capability a
@@ -5,6 +6,8 @@ import { type Load, loadOf, NO_LOAD } from "./load.js";
 
 const SHARES_IN_WINDOW = 4;
 const SMALL_BYTES = 1024;
+/** A send that has waited this long may use a second window: the handlers that fill the first may be waiting for it. */
+const OVERDUE_MS = 2000;
 
 function windowOf(share: Load): Load {
   return loadOf((unit) => SHARES_IN_WINDOW * Math.max(1, share[unit]));
@@ -36,9 +39,15 @@ export class FamilyWindow {
   #largest = NO_LOAD;
   /** The keys that wait with nothing unconfirmed, by their `windowsFor`. Any other is resumed by its own payment. */
   readonly #waiting = new Map<number, Set<string>>();
+  #overdue = new Set<string>();
+  #cancelTimer: (() => void) | undefined;
+  readonly #clock: Clock;
+  readonly #resume: (key: string) => void;
 
-  constructor(share: Load) {
+  constructor(share: Load, clock: Clock, resume: (key: string) => void) {
     this.#window = windowOf(share);
+    this.#clock = clock;
+    this.#resume = resume;
   }
 
   /** Keys with something unconfirmed share half of the window, and none may take more of that than it leaves free. */
@@ -48,29 +57,43 @@ export class FamilyWindow {
   }
 
   /** Whether a key with nothing unconfirmed may write. If not, it is resumed in its turn. */
-  allowsFirst(key: string, windows: number): boolean {
+  allowsFirst(key: string, usualWindows: number): boolean {
+    const windows = usualWindows === 1 && this.#overdue.has(key) ? 2 : usualWindows;
     if (this.#isWithin(windows)) return true;
+    if (windows === 1) this.#cancelTimer ??= this.#clock.after(OVERDUE_MS, () => this.#resumeOverdue());
     this.#waiting.set(windows, (this.#waiting.get(windows) ?? new Set<string>()).add(key));
     return false;
   }
 
   /** `account` is the key's, and has this message in it already. */
-  spend(account: Load, bytes: number): void {
+  spend(key: string, account: Load, bytes: number): void {
+    if (this.#overdue.size > 0) this.#overdue.delete(key);
     this.#messages++;
     this.#bytes += bytes;
     if (account.bytes > this.#largest.bytes) this.#largest = account;
   }
 
-  paid(messages: number, bytes: number, resume: (key: string) => void): void {
+  paid(messages: number, bytes: number): void {
     this.#messages -= messages;
     this.#bytes -= bytes;
     for (const [windows, keys] of this.#waiting) {
       for (const key of keys) {
         if (!this.#isWithin(windows)) break;
         keys.delete(key);
-        resume(key);
+        this.#resume(key);
       }
     }
+  }
+
+  close(): void {
+    this.#cancelTimer?.();
+  }
+
+  #resumeOverdue(): void {
+    this.#cancelTimer = undefined;
+    this.#overdue = this.#waiting.get(1) ?? new Set();
+    this.#waiting.delete(1);
+    for (const key of this.#overdue) this.#resume(key);
   }
 
   #isWithin(windows: number): boolean {

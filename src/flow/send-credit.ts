@@ -1,3 +1,4 @@
+import type { Clock } from "../common/clock.js";
 import { familyPrefixOf } from "../common/family-name.js";
 import { Queue } from "../common/queue.js";
 import { LARGEST_WINDOW, MAX_SENDS_IN_WINDOW } from "./capacity.js";
@@ -12,6 +13,7 @@ const NO_REQUEST: LoanRequest = { need: NO_LOAD, wish: NO_LOAD };
 
 /** How to get more than our share from a peer that lends. */
 export interface Lender {
+  readonly clock: Clock;
   readonly link: Pick<LinkWindow, "bytesPerRoundTrip"> | undefined;
   /** Whether the peer pays in time for a sender that keeps to one window for each family. */
   readonly knowsFamilies?: boolean;
@@ -110,7 +112,7 @@ export class SendCredit<Send> {
     const account = this.#find(endpoint) ?? this.#open(endpoint);
     account.messages++;
     account.bytes += bytes;
-    account.family?.spend(account, bytes);
+    account.family?.spend(endpoint, account, bytes);
     if (send !== undefined) {
       account.unconfirmed ??= new Queue();
       account.sends++;
@@ -133,7 +135,7 @@ export class SendCredit<Send> {
       if (--this.#sends === 0) this.#holdProcess(false);
     }
     this.#closeIfUnused(account);
-    account.family?.paid(messages, bytes, this.#resume);
+    account.family?.paid(messages, bytes);
     return true;
   }
 
@@ -161,6 +163,7 @@ export class SendCredit<Send> {
   close(lost: (send: Send) => void): void {
     const accounts = [...this.#accounts.values()];
     this.#accounts.clear();
+    for (const family of this.#families.values()) family.close();
     this.#latest = undefined;
     this.#sends = 0;
     this.#holdProcess(false);
@@ -177,7 +180,8 @@ export class SendCredit<Send> {
   #familyOf(endpoint: string): FamilyWindow | undefined {
     const prefix = familyPrefixOf(endpoint);
     if (!prefix || !this.#lender?.knowsFamilies) return undefined;
-    if (!this.#families.has(prefix)) this.#families.set(prefix, new FamilyWindow(this.#window));
+    if (!this.#families.has(prefix))
+      this.#families.set(prefix, new FamilyWindow(this.#window, this.#lender.clock, this.#resume));
     return this.#families.get(prefix);
   }
 

@@ -207,16 +207,25 @@ describe("the keys of a family share one budget", () => {
     expect(letters.items).toEqual([]);
   });
 
-  test("handlers that pass a flood on to other keys, over the same connection, all finish", async () => {
-    const done = recorder();
+  test.each([
+    ["ask", (ref, message) => ref.ask(message)],
+    ["send", (ref, message) => ref.send(message) || ref.drained()],
+  ])("handlers that pass a flood on to other keys by %s all finish", async (_kind, pass) => {
+    const [done, full] = [recorder(), deferred()];
+    const note = ({ length }) => length && done.push(length);
     const create = (key) => ({
-      receive: async (message) => done.push(await at(`next-${key}`).ask(message)),
-      receiveAndReply: async ({ length }) => length,
+      async receive(message) {
+        if (key.startsWith("next")) return note(message);
+        await full.promise;
+        await pass(at(`next-${key}`), message);
+      },
+      receiveAndReply: note,
     });
     const { at } = await rooms(create, {}, { maxInboxBytes: 2 * MiB });
     await at("warm").ask("");
-    for (const ref of many(at, 400)) ref.send(Buffer.alloc(MiB / 32));
-    await done.reach(400);
+    const sent = await flood(many(at, 400), 400, Buffer.alloc(MiB / 32));
+    full.resolve();
+    await done.reach(sent);
     expect(new Set(done.items)).toEqual(new Set([MiB / 32]));
   });
 

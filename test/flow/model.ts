@@ -162,6 +162,7 @@ class End {
     this.window = new LinkWindow(clock, () => this.control((peer) => peer.#receiveMark()));
     this.scheduler = new Scheduler(this.#wire(), { window: this.window, maxBytes: MAX_MESSAGE_BYTES });
     this.outgoing = new SendCredit(theirShare, () => {}, {
+      clock,
       link: this.window,
       borrow: (name, request) => {
         const arrive = (peer) => assert(peer.incoming.borrow(name, request), "a request was refused");

@@ -1,5 +1,5 @@
 import { type ByteReader, ByteWriter } from "../../common/bytes.js";
-import { systemClock } from "../../common/clock.js";
+import { type Clock, systemClock } from "../../common/clock.js";
 import type { KeepAlive } from "../../common/keep-alive.js";
 import type { Limits } from "../../common/limits.js";
 import type { InboxBudgets, LoanRequest } from "../../flow/inbox-budget.js";
@@ -50,6 +50,7 @@ export class NativeCredit implements CreditWire, Lender {
   readonly incoming: ReceiveCredit;
   readonly link: LinkWindow | undefined;
   readonly knowsFamilies: boolean;
+  readonly clock: Clock = systemClock;
   /** The endpoint whose loan has just come. It writes out of turn, or a recall could take the loan unused. */
   justLent: string | undefined;
   readonly #connection: Connection;
