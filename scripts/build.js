@@ -30,6 +30,9 @@ const asciiOnly = {
   },
 };
 
+/** Node defines these globals with getters, which would be called several times for each message. */
+const PLAIN_GLOBALS = "const { Buffer, process } = globalThis;";
+
 function bundle(input, output) {
   return build({
     input,
@@ -37,7 +40,7 @@ function bundle(input, output) {
     external: /^[^./]/,
     plugins: [plainBuiltins, asciiOnly],
     // Not minified: stack traces, and the line that Node prints for an uncaught error, must be readable.
-    output: { sourcemap: true, comments: false, ...output },
+    output: { sourcemap: true, comments: false, intro: PLAIN_GLOBALS, ...output },
   });
 }
 

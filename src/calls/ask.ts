@@ -51,6 +51,9 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
   /** Set only on the attempts of a group or a key. `declare` spares other asks the field's memory. */
   declare readonly routed?: Routed;
 
+  /** The endpoint that is asked. The calls between an env and its threads have none. */
+  abstract readonly target: EndpointAddress | undefined;
+
   abstract resolve(reply: unknown): void;
   abstract reject(error: unknown): void;
 
@@ -75,18 +78,16 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
 }
 
 /** One try at getting a call to its endpoint. A call that is never retried is its own attempt. */
-export abstract class Attempt extends Ask {
-  abstract readonly target: EndpointAddress;
-  abstract readonly options: CallOptions | undefined;
+export interface Attempt extends Ask {
+  readonly target: EndpointAddress;
+  readonly options: CallOptions | undefined;
   /** The time that the call had left when this attempt began. */
-  abstract readonly timeoutMs: number;
-  abstract readonly settled: boolean;
+  readonly timeoutMs: number;
+  readonly settled: boolean;
   /** The caller's own metadata object, which is replaced by a copy if the attempt has to wait. */
-  abstract metadata: Metadata | undefined;
-
+  metadata: Metadata | undefined;
   /** Ends the call as timed out. */
-  abstract expire(): void;
-
+  expire(): void;
   /** Cancels the attempt's timeout, for a route whose other end enforces it. */
-  stopClock(): void {}
+  stopClock?(): void;
 }

@@ -2,7 +2,7 @@ import type { Abortable } from "../common/abort-watch.js";
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import type { Metadata } from "../common/ref.js";
 import { printable } from "../common/text.js";
-import { Attempt } from "./ask.js";
+import { Ask, type Attempt } from "./ask.js";
 import { type CallClock, firedSignal } from "./call-clock.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
@@ -10,7 +10,7 @@ import { failedAsk, inOrder, type Settle, typeOf } from "./failed-ask.js";
 import type { Target } from "./route.js";
 
 /** A caller's ask, from the call until it settles, which it does once. */
-export class PendingCall extends Attempt implements Timed, Abortable {
+export class PendingCall extends Ask implements Attempt, Timed, Abortable {
   readonly target: Target;
   readonly options: CallOptions | undefined;
   readonly timeoutMs: number;
@@ -48,7 +48,7 @@ export class PendingCall extends Attempt implements Timed, Abortable {
     this.#clock = clock;
   }
 
-  override stopClock(): void {
+  stopClock(): void {
     this.#clock?.deadlines.remove(this);
   }
 

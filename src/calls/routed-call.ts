@@ -3,7 +3,7 @@ import type { Slotted } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import { type Delivery, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
-import { type Ask, type AskCarrier, Attempt, type Routed } from "./ask.js";
+import { Ask, type AskCarrier, type Attempt, type Routed } from "./ask.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
 import { isAnswer, isGone, isNotHandled } from "./retry-rule.js";
@@ -157,7 +157,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
 }
 
 /** One try of a routed call, at one destination. It uses the call's deadline and message. */
-export class RoutedAttempt<D extends Destination> extends Attempt implements Routed, Slotted {
+export class RoutedAttempt<D extends Destination> extends Ask implements Attempt, Routed, Slotted {
   override readonly routed: Routed = this;
   readonly call: RoutedCall<D>;
   readonly destination: D;

@@ -30,14 +30,17 @@ export abstract class RoutedRef implements Target {
     return this.name;
   }
 
-  // `ask`, `send` and `drained` are fields, so that they also work when destructured or passed as callbacks.
+  // These three also work when destructured. `forKey` makes a ref for each call, so the rarer two are made on use.
   readonly ask = (message: unknown, options?: CallOptions): Promise<unknown> =>
     this.#caller.ask(this, message, options);
 
-  readonly send = (message: unknown, options?: SendOptions): boolean =>
-    this.#caller.send(this, message, options);
+  get send(): (message: unknown, options?: SendOptions) => boolean {
+    return (message, options) => this.#caller.send(this, message, options);
+  }
 
-  readonly drained = (options?: DrainedOptions): Promise<void> => this.#caller.drained(this, options);
+  get drained(): (options?: DrainedOptions) => Promise<void> {
+    return (options) => this.#caller.drained(this, options);
+  }
 
   checkOptions(options: unknown): void {
     checkOptions("an ask with a key", options, IDEMPOTENT_OPTIONS);

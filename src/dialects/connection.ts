@@ -14,7 +14,8 @@ import type { ChannelListener } from "../transport/channel-listener.js";
 import type { TransportClient } from "../transport/client.js";
 import { highHalf } from "../transport/pending-table.js";
 import { FrameType } from "../wire/frames.js";
-import type { Payloads, Snapshot } from "./payloads.js";
+import type { Payloads } from "./payloads.js";
+import type { Snapshot } from "./snapshot.js";
 import { type Fragments, LaneKind, Transmitter } from "./transmitter.js";
 
 // A dialect turns messages into frames and back: native/ between flintwire envs, and spark/ with a JVM.
@@ -208,7 +209,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.transmitter.transmit(LaneKind.messages, lane, FrameType.OneWayMessage, 0, 0, body, send);
   }
 
-  protected transmitReply({ endpoint, idHigh, idLow }: InboxMessage, body: ByteWriter): void {
+  transmitReply({ endpoint, idHigh, idLow }: InboxMessage, body: ByteWriter): void {
     this.transmitter.transmit(LaneKind.replies, endpoint, FrameType.RpcResponse, idHigh, idLow, body);
   }
 
@@ -232,7 +233,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.#setup.letters.deadLetter({ direction: "outgoing", peer: this.peer, endpoint, message, error });
   }
 
-  protected reportRefused(endpoint: string, message: unknown, error: RpcError): void {
+  reportRefused(endpoint: string, message: unknown, error: RpcError): void {
     this.#setup.letters.deadLetter({ direction: "incoming", peer: this.peer, endpoint, message, error });
   }
 }

@@ -9,7 +9,8 @@ import {
   StandIn,
   takeStream,
 } from "./native/streams/sources.js";
-import { type Payloads, Snapshot } from "./payloads.js";
+import type { Payloads } from "./payloads.js";
+import type { Snapshot } from "./snapshot.js";
 
 /** A longer string is encoded at once, so that one past the limit is refused at the call. */
 const SHORT_STRING = 256;
@@ -32,7 +33,7 @@ export class EncodedMessage implements KeptMessage {
     const snapshot = payloads.snapshot(message, shapes);
     const attachments = snapshot.attachments as object[] | undefined;
     this.#value = snapshot;
-    this.size = snapshot.bytes.length;
+    this.size = snapshot.size;
     if (attachments?.some(isStream))
       this.#streams = attachments.map((each) => (isStream(each) ? new KeptStream(each) : undefined));
   }
@@ -48,9 +49,10 @@ export class EncodedMessage implements KeptMessage {
   forAttempt(): unknown {
     const streams = this.#streams;
     if (!streams) return this.#value;
-    const { bytes, attachments = [], shapes } = this.#value as Snapshot;
+    const snapshot = this.#value as Snapshot;
+    const { attachments = [] } = snapshot;
     const forThisOne = attachments.map((each, at) => streams[at]?.standIn() ?? each);
-    return new Snapshot(bytes, forThisOne, shapes);
+    return snapshot.withAttachments(forThisOne);
   }
 
   restore(): unknown {

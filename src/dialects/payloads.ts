@@ -8,6 +8,7 @@ import { guardStream } from "../common/reply-streams.js";
 import type { ValueType } from "../common/value-type.js";
 import { JavaObject } from "../java/index.js";
 import { isStream, releaseStream } from "./native/streams/sources.js";
+import { Snapshot } from "./snapshot.js";
 
 export type PayloadLimits = Pick<Limits, "maxDepth" | "maxValues" | "maxMessageBytes">;
 
@@ -24,19 +25,6 @@ function isAttachment(value: object): boolean {
   // A stream is guarded as soon as it is seen, since its message may wait for a connection or never be sent.
   guardStream(value);
   return true;
-}
-
-/** A value as it was at a call, kept as a native payload until it can be sent in either dialect. */
-export class Snapshot {
-  readonly bytes: Buffer;
-  readonly attachments: readonly unknown[] | undefined;
-  readonly shapes: ShapeTable | undefined;
-
-  constructor(bytes: Buffer, attachments: readonly unknown[] | undefined, shapes: ShapeTable | undefined) {
-    this.bytes = bytes;
-    this.attachments = attachments;
-    this.shapes = shapes;
-  }
 }
 
 export function releaseStreams(attachments: readonly unknown[] | undefined, reason: RpcError): void {
@@ -77,6 +65,13 @@ export class Payloads {
     return this.#writers.pop() ?? new ByteWriter(undefined, this.#maxBytes);
   }
 
+  /** Borrows a writer that already holds a record's first byte. */
+  startRecord(firstByte: number): ByteWriter {
+    const writer = this.borrow();
+    writer.u8(firstByte);
+    return writer;
+  }
+
   giveBack(writer: ByteWriter): void {
     writer.reset();
     this.#writers.push(writer);
@@ -86,7 +81,7 @@ export class Payloads {
     const writer = this.borrow();
     try {
       const attachments = this.codec.encode(writer, value, shapes);
-      return new Snapshot(writer.take(), attachments, shapes);
+      return Snapshot.from(writer, 0, attachments, shapes);
     } finally {
       this.giveBack(writer);
     }

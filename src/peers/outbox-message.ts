@@ -4,7 +4,8 @@ import type { EndpointAddress } from "../common/address.js";
 import { clockMs } from "../common/clock.js";
 import type { Delivery, RpcError } from "../common/errors.js";
 import type { Metadata } from "../common/ref.js";
-import { releaseStreams, type Snapshot } from "../dialects/payloads.js";
+import { releaseStreams } from "../dialects/payloads.js";
+import type { Snapshot } from "../dialects/snapshot.js";
 
 export interface OutboxMessageDelegate {
   /** Why the last dial failed. It is cleared when a connection is made. */
@@ -43,7 +44,7 @@ export class OutboxMessage implements AskCarrier, Waiting {
   }
 
   get size(): number {
-    return this.snapshot.bytes.length;
+    return this.snapshot.size;
   }
 
   get remainingMs(): number {

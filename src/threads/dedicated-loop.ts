@@ -164,8 +164,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
     if (message.abortReason) return true;
     const job = (message.handover as Job | undefined) ?? this.#newJob(message);
     if (!job.isUnsent) return true;
-    if (!job.snapshot || job.snapshot.attachments || job.snapshot.bytes.length > MAX_PREFETCHED_BYTES)
-      return false;
+    if (!job.snapshot || job.snapshot.attachments || job.snapshot.size > MAX_PREFETCHED_BYTES) return false;
     thread.take(job);
     return true;
   }

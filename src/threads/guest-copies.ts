@@ -81,7 +81,7 @@ export class GuestCopies implements Tickets, MessageQueue {
       peer,
       ask(ask, message): void {
         // The host runs the ask's timeout, since only the host knows how far the ask got.
-        ask.stopClock();
+        ask.stopClock?.();
         native.writeAsk(
           to(ask.target),
           message,

@@ -3,7 +3,8 @@ import { ShapeTable } from "../codec/index.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import { isStream } from "../dialects/native/streams/sources.js";
-import { type PayloadClasses, Payloads, Snapshot } from "../dialects/payloads.js";
+import { type PayloadClasses, Payloads } from "../dialects/payloads.js";
+import { Snapshot } from "../dialects/snapshot.js";
 import type { Endpoint } from "../dispatch/endpoint.js";
 import { DedicatedMessageLoop } from "./dedicated-loop.js";
 import type { ThreadHost } from "./plan.js";
@@ -88,5 +89,5 @@ function copyOf(data: unknown, payloads: Payloads): unknown {
   const copies = attachments?.map((each) =>
     isBinary(each) ? binaryOf(typeOf(each), memoryOf(each, false)) : each,
   );
-  return payloads.restore(new Snapshot(bytes, copies, undefined));
+  return payloads.restore(Snapshot.of(bytes, copies, undefined));
 }

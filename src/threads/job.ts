@@ -1,7 +1,8 @@
 import { Ask } from "../calls/ask.js";
 import { RpcError, withDelivery } from "../common/errors.js";
 import type { KeepAlive } from "../common/keep-alive.js";
-import { releaseStreams, type Snapshot } from "../dialects/payloads.js";
+import { releaseStreams } from "../dialects/payloads.js";
+import type { Snapshot } from "../dialects/snapshot.js";
 import type { Handover, InboxMessage } from "../dispatch/inbox-message.js";
 import { DetachedReply, Refusal } from "../dispatch/outcomes.js";
 

@@ -1,14 +1,14 @@
-import { type Ask, Attempt } from "../../calls/ask.js";
-import { isMisplaced } from "../../calls/retry-rule.js";
+import type { Ask } from "../../calls/ask.js";
 import type { EndpointAddress } from "../../common/address.js";
 import type { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { ifPossible, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import { InboxMessage } from "../../dispatch/inbox-message.js";
 import { Connection, type ConnectionSetup, unreadableReply } from "../connection.js";
-import { releaseStreams, Snapshot } from "../payloads.js";
 import { RepeatedPrefix } from "../repeated-prefix.js";
+import { LARGEST_IN_PAGE, Snapshot } from "../snapshot.js";
 import { parseFailure } from "../spark/failures.js";
+import { NativeAnswers } from "./answers.js";
 import { NativeClosing } from "./closing.js";
 import { type CreditSetup, NativeCredit } from "./credit.js";
 import { readRpcError, writeRpcError } from "./errors.js";
@@ -23,8 +23,8 @@ import {
   writeName,
   writeTimeout,
 } from "./protocol.js";
-import { RefusedSequences, RoutedMessage, writeRouted } from "./routed.js";
-import { LARGEST_IN_PAGE, SentMessage } from "./sent.js";
+import { RoutedMessage, writeRouted } from "./routed.js";
+import { SentMessage } from "./sent.js";
 import { releaseIfUnread } from "./streams/sources.js";
 import { FLAG_BYTES, MAX_ATTACHMENT_BYTES, NativeValues, type ValuesSetup } from "./values.js";
 
@@ -38,13 +38,13 @@ export class NativeConnection extends Connection {
   override readonly hasRouting: boolean;
   readonly #isThread: boolean;
   readonly #values: NativeValues;
+  readonly #answers: NativeAnswers;
   readonly #credit: NativeCredit;
   readonly #fragments: NativeFragments | undefined;
   readonly #closing: NativeClosing;
   readonly #names = new RepeatedPrefix(readName);
   /** The peer's asks that could still be cancelled, by request id. */
   #unanswered = new Map<number, InboxMessage>();
-  #refusedSequences: RefusedSequences | undefined;
   #isClosed = false;
 
   constructor(setup: NativeSetup) {
@@ -58,6 +58,7 @@ export class NativeConnection extends Connection {
     this.#isThread = isThread;
     this.#fragments = fragments;
     this.#values = new NativeValues(setup, this, fragments?.window);
+    this.#answers = new NativeAnswers(this, this.#values, setup.payloads);
     this.#credit = new NativeCredit(setup, this, fragments?.window);
     this.#closing = new NativeClosing(this, this.#credit);
   }
@@ -123,13 +124,13 @@ export class NativeConnection extends Connection {
         sent = new SentMessage(name, this.#isThread ? undefined : message);
         this.transmitSend(name, writer, sent);
       } else if (!attachments && size <= LARGEST_IN_PAGE) {
-        sent = SentMessage.inPage(name, writer, start);
+        sent = new SentMessage(name, Snapshot.from(writer, start, undefined, this.#values.shapes));
         this.transmitSend(name, writer, sent);
       } else {
         const body = writer.take();
         sent = new SentMessage(
           name,
-          new Snapshot(body.subarray(start, end), attachments, this.#values.shapes),
+          Snapshot.of(body.subarray(start, end), attachments, this.#values.shapes),
         );
         this.transmitter.transmitShared(name, body, sent);
       }
@@ -164,11 +165,11 @@ export class NativeConnection extends Connection {
   override abandon(ask: Ask, reason: RpcError): void {
     // A thread's late reply is still read, because handles may have come with it.
     if (!this.#isThread) super.abandon(ask, reason);
-    const record = this.#start(RecordKind.cancel);
+    const record = this.payloads.startRecord(RecordKind.cancel);
     record.i32(ask.requestId);
     record.u8(reason.code === "TIMEOUT" ? 1 : 0);
     if (this.#isThread) writeRpcError(record, reason, this.#values.maxRecordBytes);
-    if (ask.serial === 0 && ask instanceof Attempt) this.transmitter.transmitBehind(ask.target.name, record);
+    if (ask.serial === 0 && ask.target) this.transmitter.transmitBehind(ask.target.name, record);
     else this.client.writeOneWay(record);
     this.payloads.giveBack(record);
   }
@@ -216,20 +217,11 @@ export class NativeConnection extends Connection {
   }
 
   reply(message: InboxMessage, value: unknown): void {
-    this.transmitter.checkRoomForReply();
-    const writer = this.#start(Outcome.value);
-    try {
-      this.#values.writeValue(writer, value, message);
-      this.transmitReply(message, writer);
-    } finally {
-      this.payloads.giveBack(writer);
-    }
-    // The asker may have left while the handler ran, and will never read a stream in this reply.
-    if (message.abortReason) this.#values.streams?.abandon(message.idLow);
+    this.#answers.reply(message, value);
   }
 
   replyThrown(message: InboxMessage, error: Error): void {
-    this.#respond(message, Outcome.thrown, (writer) => this.#values.writeThrown(writer, error));
+    this.#answers.replyThrown(message, error);
   }
 
   handlerThrew(message: InboxMessage): void {
@@ -237,41 +229,16 @@ export class NativeConnection extends Connection {
   }
 
   detached(message: InboxMessage): void {
-    this.#answerSend(message);
+    this.#answers.acknowledge(message);
   }
 
   refuse(message: InboxMessage, error: RpcError): void {
-    const outcome =
-      message instanceof RoutedMessage && message.wasDeclined ? Outcome.declined : Outcome.refused;
-    if (message instanceof RoutedMessage && !message.wasDeclined) {
-      this.#refusedSequences ??= new RefusedSequences();
-      this.#refusedSequences.note(message, error);
-    }
-    if (message instanceof RoutedMessage && message.owesAnswer) {
-      message.owesAnswer = false;
-      ifPossible(() => this.read(message));
-      // A send that came to the wrong env is no dead letter while its sender is connected, and can retry it.
-      if (!isMisplaced(error.code) || this.#isClosed)
-        this.reportRefused(message.endpoint, message.content, error);
-      this.#respond(message, outcome, (writer) => this.#writeRefusal(writer, error, undefined));
-    } else if (message.wantsReply) {
-      const body = message.takeBody();
-      if (body) {
-        ifPossible(() => readMetadata(body));
-        this.#values.discardValue(body, error);
-      }
-      this.#respond(message, outcome, (writer) => this.#writeRefusal(writer, error, error.cause));
-    } else {
-      ifPossible(() => this.read(message));
-      this.reportRefused(message.endpoint, message.content, error);
-      this.#bounce(message, error);
-    }
-    if (error.delivery === "not-handled") releaseStreams(message.attachments, error);
+    this.#answers.refuse(message, error, this.#isClosed);
   }
 
   override finished(message: InboxMessage): void {
     super.finished(message);
-    if (!message.wantsReply) this.#answerSend(message);
+    if (!message.wantsReply) this.#answers.acknowledge(message);
     const unanswered = this.#unanswered;
     if (unanswered.size === 0 || unanswered.get(message.idLow) !== message) return;
     unanswered.delete(message.idLow);
@@ -325,11 +292,11 @@ export class NativeConnection extends Connection {
     const start = writer.position + FLAG_BYTES;
     // A Snapshot is checked before it is copied into the frame, since it may have to go on waiting.
     if (message instanceof Snapshot) {
-      if (!this.#mayGo(endpoint, start + message.bytes.length, message.attachments, isSend)) return message;
+      if (!this.#mayGo(endpoint, start + message.size, message.attachments, isSend)) return message;
     }
     const attachments = this.#values.writePayload(writer, message);
     if (this.#mayGo(endpoint, writer.position, attachments, isSend)) return attachments;
-    return new Snapshot(writer.take().subarray(start), attachments, this.#values.shapes);
+    return Snapshot.from(writer, start, attachments, this.#values.shapes);
   }
 
   #mayGo(
@@ -352,7 +319,7 @@ export class NativeConnection extends Connection {
     sent.isReported = true;
     // While the connection lasts, a message that has yet to be written still will be.
     const error = withDelivery(reason, this.#isClosed ? this.deliveryOf(sent) : "unknown");
-    this.reportLost(sent.endpoint, sent.content(this.#values.shapes), error);
+    this.reportLost(sent.endpoint, sent.content, error);
   }
 
   #post(message: InboxMessage, body: ByteReader, size: number): void {
@@ -363,7 +330,7 @@ export class NativeConnection extends Connection {
     // Our own threads write at once, and take credit only as a sign to slow down.
     if (!this.#isThread && incoming.isOverdrawn(account)) throw protocolError("a message beyond its credit");
     if (this.goodbye.accept()) {
-      const refusal = this.#refusedSequences?.refusalFor(message);
+      const refusal = this.#answers.refusedSequences?.refusalFor(message);
       const backlog = refusal ? void this.turnAway(message, body, refusal) : this.deliver(message, body);
       incoming.admitted(account, backlog, this, message.wantsReply);
       return;
@@ -371,16 +338,6 @@ export class NativeConnection extends Connection {
     this.turnAway(message, body, this.client.closeReason as RpcError);
     // Return the credit now, or the sender would report a bounced send as a dead letter twice.
     incoming.payAll();
-  }
-
-  /** Acknowledges a routed send, so that its sender can drop its copy. The answer skips the scheduler's queues. */
-  #answerSend(message: InboxMessage): void {
-    if (!(message instanceof RoutedMessage && message.owesAnswer)) return;
-    message.owesAnswer = false;
-    const writer = this.#start(Outcome.value);
-    this.#values.writeValue(writer, undefined);
-    this.client.writeResponse(message.idHigh, message.idLow, writer);
-    this.payloads.giveBack(writer);
   }
 
   #receiveControl(kind: number, record: ByteReader): void {
@@ -450,45 +407,14 @@ export class NativeConnection extends Connection {
     this.reportLost(endpoint, message, error);
   }
 
-  #writeRefusal(writer: ByteWriter, error: RpcError, detail: unknown): void {
-    writeRpcError(writer, error, this.#values.maxRecordBytes);
-    if (!this.#values.tryWriteValue(writer, detail)) this.#values.writeValue(writer, undefined);
-  }
-
-  #start(firstByte: number): ByteWriter {
-    const writer = this.payloads.borrow();
-    writer.u8(firstByte);
-    return writer;
-  }
-
   #startMessage(endpoint: string, kind: number): ByteWriter {
-    const writer = this.#start(kind);
+    const writer = this.payloads.startRecord(kind);
     writeName(writer, endpoint);
     return writer;
   }
 
-  #respond(message: InboxMessage, outcome: number, write: (writer: ByteWriter) => void): void {
-    const writer = this.#start(outcome);
-    write(writer);
-    // A refusal goes ahead of the lanes, so that it arrives before a goodbye that counts its message.
-    if (outcome >= Outcome.refused) this.client.writeResponse(message.idHigh, message.idLow, writer);
-    else this.transmitReply(message, writer);
-    this.payloads.giveBack(writer);
-  }
-
-  /** Returns a refused send to its sender. A bounce too large for the smallest maxMessageBytes is not sent. */
-  #bounce({ endpoint, attachments, content }: InboxMessage, error: RpcError): void {
-    const record = this.#start(RecordKind.bounce);
-    ifPossible(() => {
-      writeName(record, endpoint);
-      this.#writeRefusal(record, error, attachments ? undefined : content);
-      this.transmitter.transmitBounce(endpoint, record);
-    });
-    this.payloads.giveBack(record);
-  }
-
   #signal(kind: number): void {
-    const record = this.#start(kind);
+    const record = this.payloads.startRecord(kind);
     this.client.writeOneWay(record);
     this.payloads.giveBack(record);
   }

@@ -15,8 +15,9 @@ import type { LinkWindow } from "../../flow/link-window.js";
 import { type Growth, StreamWindows } from "../../flow/stream-window.js";
 import { FrameType } from "../../wire/frames.js";
 import type { Connection } from "../connection.js";
-import { type Payloads, releaseStreams, Snapshot } from "../payloads.js";
+import { type Payloads, releaseStreams } from "../payloads.js";
 import type { RefResolver } from "../refs.js";
+import { Snapshot } from "../snapshot.js";
 import { LaneKind } from "../transmitter.js";
 import { portableForms } from "./errors.js";
 import type { HandleExchange, Handles } from "./handles.js";
@@ -273,7 +274,7 @@ export class NativeValues implements StreamConnection {
     if (snapshot.shapes !== this.shapes) {
       return payloads.codec.encode(writer, payloads.restore(snapshot), this.shapes);
     }
-    writer.raw(snapshot.bytes);
+    snapshot.writeTo(writer);
     return snapshot.attachments;
   }
 

@@ -22,9 +22,9 @@ import {
 } from "../../java/index.js";
 import { Connection, type ConnectionSetup, unreadableReply } from "../connection.js";
 import { isStream, releaseStream } from "../native/streams/sources.js";
-import type { Snapshot } from "../payloads.js";
 import type { RefResolver } from "../refs.js";
 import { RepeatedPrefix } from "../repeated-prefix.js";
+import type { Snapshot } from "../snapshot.js";
 import { bareAsk, type Ends, HELLO_ENDPOINT, PROBE } from "./bare-ask.js";
 import { readEnvelope, writeEnvelope } from "./envelope.js";
 import { formatRefusal, formatThrown, parseFailure } from "./failures.js";
@@ -231,7 +231,7 @@ export class SparkConnection extends Connection implements JvmPeer {
       throw new RpcError("OVERLOADED", text);
     }
     this.#heldReplies.messages++;
-    this.#heldReplies.bytes += snapshot.bytes.length;
+    this.#heldReplies.bytes += snapshot.size;
     this.#learningScala = this.#learnScala().then(() => {
       try {
         this.#writeResponse(message, this.payloads.restore(snapshot));
