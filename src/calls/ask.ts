@@ -52,7 +52,7 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
   declare readonly routed?: Routed;
 
   /** The endpoint that is asked. The calls between an env and its threads have none. */
-  abstract readonly target: EndpointAddress | undefined;
+  declare readonly target?: EndpointAddress;
 
   abstract resolve(reply: unknown): void;
   abstract reject(error: unknown): void;

@@ -11,7 +11,7 @@ import type { Target } from "./route.js";
 
 /** A caller's ask, from the call until it settles, which it does once. */
 export class PendingCall extends Ask implements Attempt, Timed, Abortable {
-  readonly target: Target;
+  override readonly target: Target;
   readonly options: CallOptions | undefined;
   readonly timeoutMs: number;
   metadata: Metadata | undefined;

@@ -161,7 +161,7 @@ export class RoutedAttempt<D extends Destination> extends Ask implements Attempt
   override readonly routed: Routed = this;
   readonly call: RoutedCall<D>;
   readonly destination: D;
-  readonly target: EndpointAddress;
+  override readonly target: EndpointAddress;
   readonly sequence: number;
   readonly timeoutMs: number;
   /** An attempt has no options: with `waitForPeer` it would wait while another destination may be ready. */

@@ -75,6 +75,7 @@ export class KeyRouter implements KeyedRef {
   readonly #waiting = { messages: 0, bytes: 0 };
   readonly #stopListening: () => void;
   #closeReason: RpcError | undefined;
+  #cancelTimer: (() => void) | undefined;
   /** The error for calls to a shard that no host is left to own. It is set a while after this host begins to leave. */
   #noSuccessor: RpcError | undefined;
 
@@ -106,7 +107,7 @@ export class KeyRouter implements KeyedRef {
 
   /** Called when this process begins to leave as a host, so that its hooks do not wait for an owner for ever. */
   hostLeaves(): void {
-    setDeadline(SUCCESSOR_MS, () => {
+    this.#cancelTimer = setDeadline(SUCCESSOR_MS, () => {
       this.#noSuccessor = new RpcError("NOT_OWNER", `The last host of "${this.name}" is leaving`);
       this.#updateAll();
     });
@@ -115,6 +116,7 @@ export class KeyRouter implements KeyedRef {
   close(reason: RpcError): void {
     this.#closeReason = reason;
     this.#stopListening();
+    this.#cancelTimer?.();
     this.#updateAll();
   }
 

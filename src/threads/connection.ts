@@ -34,7 +34,6 @@ export interface ThreadConnectionSetup extends Pick<ConnectionSetup, "deliver"> 
 }
 
 class MethodCall extends Ask {
-  readonly target = undefined;
   resolve!: (reply: unknown) => void;
   reject!: (error: unknown) => void;
   readonly promise = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
