@@ -1,7 +1,6 @@
 import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import { checkOption } from "../common/options.js";
-import { quote } from "../common/text.js";
 import { finishesWithin, Waiters } from "../common/waiting.js";
 import type { DurableHost } from "../durable/host.js";
 import type { HostedFamily } from "../env/extension.js";
@@ -9,6 +8,7 @@ import type { ClusterStats, Extension, FamilyOptions } from "../index.js";
 import { folders, keyRule, shardAt } from "./format.js";
 import { Grant, notOwner } from "./grant.js";
 import type { Membership } from "./membership.js";
+import { MoveLog } from "./move-log.js";
 import { shardOf, shardsFor } from "./placement.js";
 import type { Place, Session } from "./session.js";
 
@@ -45,6 +45,7 @@ export class ShardHost {
   readonly #setup: HostSetup;
   readonly #family: HostedFamily;
   readonly #folder: string;
+  readonly #moveLog: MoveLog;
   readonly #grants = new Map<number, Grant>();
   readonly #toMove = new Set<number>();
   /** The grants that start no new endpoint, because they are being handed over. */
@@ -60,6 +61,7 @@ export class ShardHost {
 
   constructor(setup: HostSetup) {
     this.#setup = setup;
+    this.#moveLog = new MoveLog(setup.name, (fields, text) => setup.parts.events.debug(fields, text));
     this.#family = setup.setupFamily((key) => this.#fenceFor(key));
     this.#folder = folders.shards(setup.name);
     this.#stopListening = [
@@ -91,6 +93,7 @@ export class ShardHost {
   /** Stops following the cluster. Call this once the host has no shards. */
   close(): void {
     for (const stop of this.#stopListening) stop();
+    this.#moveLog.flush();
     this.#family.close();
   }
 
@@ -148,7 +151,7 @@ export class ShardHost {
     if (session && epoch !== undefined && !this.#grants.has(shard)) {
       const granted = new Grant(session.lease, epoch, shard, this.#setup.place.prefix + key);
       this.#grants.set(shard, granted);
-      this.#log(granted, "is owned here");
+      this.#log("gained");
       this.#setup.durable?.granted(granted);
     }
     if (!isOurs && this.#grants.has(shard)) this.#toMove.add(shard);
@@ -217,7 +220,7 @@ export class ShardHost {
     this.#grants.delete(grant.shard);
     grant.end(why);
     void this.#family.stop(grant);
-    this.#log(grant, `is no longer owned here: ${why}`);
+    this.#log(`gone (${why})`);
   }
 
   async #whenReleased(): Promise<void> {
@@ -229,9 +232,12 @@ export class ShardHost {
     }
   }
 
-  #log({ shard, ownership: { epoch } }: Grant, what: string): void {
-    const { name, parts } = this.#setup;
-    parts.events.debug({ keyed: name, shard, epoch: `${epoch}` }, `Shard ${shard} of ${quote(name)} ${what}`);
+  #log(what: string): void {
+    const owned = this.#grants;
+    this.#moveLog.add(what, owned.size);
+    const isSettled =
+      owned.size === this.#assigned.size && [...this.#assigned].every((each) => owned.has(each));
+    if (isSettled) this.#moveLog.flush();
   }
 
   #wake(shard: number): void {

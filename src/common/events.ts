@@ -130,9 +130,12 @@ export class Events {
     );
   }
 
-  slowHandler(endpoint: string, durationMs: number, isRunning = false): void {
+  slowHandler(endpoint: string, durationMs: number, content: unknown, isRunning = false): void {
     this.#publish("flintwire:slow-handler", { endpoint, durationMs });
-    const text = `A handler of ${quote(endpoint)} ${isRunning ? "is still running after" : "took"} ${Math.round(durationMs)} ms`;
+    const type = ifPossible(() => (content as { type?: unknown } | undefined)?.type);
+    const handler = typeof type === "string" ? `The ${quote(type)} handler` : "A handler";
+    const time = `${isRunning ? "is still running after" : "took"} ${Math.round(durationMs)} ms`;
+    const text = `${handler} of ${quote(endpoint)} ${time}, which is over slowHandlerMs`;
     this.#log("warn", { endpoint: printable(endpoint), durationMs }, text);
   }
 

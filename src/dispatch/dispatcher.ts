@@ -79,8 +79,8 @@ export class Dispatcher implements InboxDelegate {
     this.crowded = this.capacity.crowded;
     this.#sendLimit = loadOf((unit) => 2 * this.capacity.limit[unit]);
     this.#exportsChanged = exportsChanged;
-    this.slowHandlers = new SlowHandlers(limits.slowHandlerMs, (name, ms) =>
-      events.slowHandler(name, ms, true),
+    this.slowHandlers = new SlowHandlers(limits.slowHandlerMs, ({ endpoint, content }, ms) =>
+      events.slowHandler(endpoint, ms, content, true),
     );
   }
 

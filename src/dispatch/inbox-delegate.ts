@@ -8,7 +8,7 @@ import type { SlowHandlers } from "./slow-handlers.js";
 /** Where an inbox reports. `isHeard` means that a caller or an onError gets the error too. */
 export interface InboxEvents {
   handlerError(endpoint: string, error: unknown, isHeard: boolean, message?: InboxMessage): void;
-  slowHandler(endpoint: string, durationMs: number, isRunning?: boolean): void;
+  slowHandler(endpoint: string, durationMs: number, content: unknown, isRunning?: boolean): void;
   warning(text: string): void;
 }
 
@@ -24,4 +24,10 @@ export interface InboxDelegate {
   stopRequested(inbox: Inbox): void;
   /** Called, perhaps more than once, when the inbox has stopped and owes no reply. */
   retired(inbox: Inbox): void;
+}
+
+/** Reports a handler that held its slot too long, unless it was reported while it ran. */
+export function reportIfSlow({ limits, events }: InboxDelegate, message: InboxMessage, heldMs: number): void {
+  if (heldMs > limits.slowHandlerMs && !message.isReportedSlow)
+    events.slowHandler(message.endpoint, heldMs, message.content);
 }

@@ -67,7 +67,7 @@ export class InboxMessage implements Slotted {
   /** The refs and streams in the content. From a thread, until it is read: what came beside its bytes. */
   attachments: readonly unknown[] | undefined = undefined;
   arrivedAt = 0;
-  /** When the message's handler began. It is set only for a handler that returns a promise. */
+  /** When the message's handler began. */
   startedAt = 0;
   isReportedSlow = false;
   streamKeeper: StreamKeeper | undefined = undefined;
@@ -86,6 +86,8 @@ export class InboxMessage implements Slotted {
   declare scope?: CallScope;
   /** Whether an interceptor has refused the message. */
   declare wasDeclined?: boolean;
+  /** Whether the message comes again unless its handler succeeds, as an alarm does. */
+  declare isRepeated?: boolean;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;
   /** Where each item of the reply's streams waits for the key's commits. Only a durable endpoint sets this. */

@@ -7,7 +7,7 @@ import { Waiters } from "../common/waiting.js";
 import { Backlog } from "./backlog.js";
 import { type ContextInbox, HandlerContext, HookContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
-import type { InboxDelegate } from "./inbox-delegate.js";
+import { type InboxDelegate, reportIfSlow } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { Lifecycle } from "./lifecycle.js";
 import type { Runnable } from "./message-loop.js";
@@ -16,6 +16,7 @@ import {
   answerThrown,
   asHandlerError,
   DetachedReply,
+  isAbortBy,
   isThenable,
   startFailed,
   unsendableReply,
@@ -115,6 +116,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
 
   detach(message: InboxMessage): void {
     if (!message.holdsSlot) return;
+    reportIfSlow(this.#delegate, message, clockMs() - message.startedAt);
     message.source.detached?.(message);
     this.#vacate(message);
   }
@@ -256,6 +258,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     }
     const context = new HandlerContext(this, message);
     message.started = message.holdsSlot = true;
+    message.startedAt = startedAt;
     this.#latestRun = context;
     this.#running++;
     try {
@@ -269,7 +272,6 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
         failIfDeadlocked(outcome, context);
         this.#unfinished ??= new Bag();
         this.#unfinished.add(message);
-        message.startedAt = startedAt;
         if (message.holdsSlot) this.backlog.handlerRuns(message);
         this.#delegate.slowHandlers?.watch(this);
         this.#awaitHandler(message, outcome, startedAt);
@@ -332,6 +334,11 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   }
 
   #failed(message: InboxMessage, thrown: unknown, startedAt: number): void {
+    const mayEndOnStop = !message.wantsReply && (!message.holdsSlot || message.isRepeated);
+    if (mayEndOnStop && isAbortBy(this.stopping, thrown)) {
+      this.#ended(message, startedAt);
+      return;
+    }
     const refusal = answerThrown(message, thrown, this.ref.name);
     this.failed++;
     this.#ended(message, startedAt);
@@ -343,9 +350,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     message.finish();
     const durationMs = clockMs() - startedAt;
     this.runMs += durationMs;
-    const { limits, events } = this.#delegate;
-    if (durationMs > limits.slowHandlerMs && !message.isReportedSlow)
-      events.slowHandler(this.ref.name, durationMs);
+    if (message.holdsSlot) reportIfSlow(this.#delegate, message, durationMs);
   }
 
   #runTask(task: Task, hook?: "onStart" | "onError"): void {
@@ -357,7 +362,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
         ? this.#delegate.events.handlerError(this.ref.name, thrown, false)
         : this.#threw(thrown);
     const ended = (outcome: unknown): void => {
-      if (outcome instanceof DetachedReply) void this.#awaitHook(outcome.promise.catch(report));
+      if (outcome instanceof DetachedReply) void this.#awaitHook(outcome.promise, report);
       this.#release();
     };
     const threw = (thrown: unknown): void => {
@@ -375,9 +380,9 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     }
   }
 
-  async #awaitHook(work: Promise<unknown>): Promise<void> {
+  async #awaitHook(work: Promise<unknown>, report: (thrown: unknown) => void): Promise<void> {
     this.#detachedHooks++;
-    await work;
+    await work.catch((thrown: unknown) => isAbortBy(this.stopping, thrown) || report(thrown));
     this.#detachedHooks--;
     this.advance();
   }

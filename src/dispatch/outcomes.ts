@@ -1,5 +1,5 @@
 import { recogniseAcrossCopies, sharedByCopies } from "../common/copies.js";
-import { isError, messageOf, RemoteError, RpcError } from "../common/errors.js";
+import { ifPossible, isError, messageOf, RemoteError, RpcError } from "../common/errors.js";
 import type { Detached } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import type { InboxMessage } from "./inbox-message.js";
@@ -8,8 +8,11 @@ import type { InboxMessage } from "./inbox-message.js";
 
 class OwnDetachedReply {
   readonly promise: Promise<unknown>;
+  /** The promise as it was given, since an ask to `context.self` is known by its class. */
+  readonly given: PromiseLike<unknown>;
 
   constructor(promise: PromiseLike<unknown>) {
+    this.given = promise;
     this.promise = Promise.resolve(promise);
     // The inbox attaches its own handler some turns later, so a rejection must not count as unhandled meanwhile.
     this.promise.catch(() => {});
@@ -74,6 +77,12 @@ function ranOutOfTime(endpoint: string): RpcError {
   return new RpcError("TIMEOUT", `The ask timed out in a handler of ${quote(endpoint)}`, {
     delivery: "unknown",
   });
+}
+
+/** Whether `thrown` is how work ends when it is given `signal`, and that fires. */
+export function isAbortBy(signal: AbortSignal, thrown: unknown): boolean {
+  if (!signal.aborted) return false;
+  return thrown === signal.reason || ifPossible(() => (thrown as Error).cause) === signal.reason;
 }
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {

@@ -12,6 +12,12 @@ import { setDeadline } from "../common/waiting.js";
 
 const WARN_AFTER_MS = 1000;
 const ADVICE = "Return detached(promise), use send, or raise its concurrency";
+const ownAdvice = new WeakMap<object, string>();
+
+/** Replaces the advice for a run that holds its inbox although it has detached. */
+export function explainHold(run: object, advice: string): void {
+  ownAdvice.set(run, advice);
+}
 
 /** The promise of an ask to `context.self`, or one that `then`, `catch` or `finally` made from it. */
 class SelfAsk<T> extends Promise<T> {
@@ -79,7 +85,7 @@ class SelfCaller implements Caller {
     return SelfAsk.of(explained, (run) => {
       if (run !== this.#run || !this.#blocksInbox) return;
       const text = `Endpoint ${quote(target.name)} asked itself while it was busy, and would wait for ever`;
-      deadlock.abort(new RpcError("DEADLOCK", `${text}. ${ADVICE}`));
+      deadlock.abort(new RpcError("DEADLOCK", `${text}. ${this.#advice}`));
     });
   }
 
@@ -91,21 +97,26 @@ class SelfCaller implements Caller {
     return this.#watch(this.#inbox.ref.caller.drained(target, options));
   }
 
+  get #advice(): string {
+    return ownAdvice.get(this.#run) ?? ADVICE;
+  }
+
   get #blocksInbox(): boolean {
     return this.#inbox.isBlockedBy(this.#run);
   }
 
   #watch<T>(wait: Promise<T>): Promise<T> {
-    const cause = `Endpoint ${quote(this.#inbox.ref.name)} is busy with the handler that this call's context.self came from. If that handler awaits the call, it is a deadlock. ${ADVICE}`;
+    const cause = (): string =>
+      `Endpoint ${quote(this.#inbox.ref.name)} is busy with the handler that this call's context.self came from. If that handler awaits the call, it is a deadlock. ${this.#advice}`;
     const warn = (): void => {
       if (this.#hasWarned || !this.#blocksInbox) return;
       this.#hasWarned = true;
-      this.#inbox.warn(cause);
+      this.#inbox.warn(cause());
     };
     return wait.finally(setDeadline(WARN_AFTER_MS, warn)).catch((error: unknown) => {
       if (!(error instanceof RpcError && error.code === "TIMEOUT" && this.#blocksInbox)) throw error;
       warn();
-      throw new RpcError("TIMEOUT", `${error.message}. ${cause}`, error);
+      throw new RpcError("TIMEOUT", `${error.message}. ${cause()}`, error);
     });
   }
 }

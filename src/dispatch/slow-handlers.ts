@@ -10,14 +10,14 @@ export interface WatchedInbox {
   readonly unfinishedMessages: readonly InboxMessage[];
 }
 
-/** Reports each handler that passes slowHandlerMs, while it still runs. One timer serves all of an env's inboxes. */
+/** Reports each handler that holds its slot past slowHandlerMs, as it runs. One timer serves all of an env's inboxes. */
 export class SlowHandlers {
   readonly #slowMs: number;
-  readonly #report: (endpoint: string, durationMs: number) => void;
+  readonly #report: (message: InboxMessage, durationMs: number) => void;
   readonly #inboxes: WatchedInbox[] = [];
   #cancelLook: (() => void) | undefined;
 
-  constructor(slowMs: number, report: (endpoint: string, durationMs: number) => void) {
+  constructor(slowMs: number, report: (message: InboxMessage, durationMs: number) => void) {
     this.#slowMs = slowMs;
     this.#report = report;
   }
@@ -39,10 +39,10 @@ export class SlowHandlers {
     for (const inbox of this.#inboxes.splice(0)) {
       inbox.isWatched = false;
       for (const message of inbox.unfinishedMessages) {
-        if (message.isReportedSlow) continue;
+        if (message.isReportedSlow || !message.holdsSlot) continue;
         const durationMs = now - message.startedAt;
         message.isReportedSlow = durationMs > this.#slowMs;
-        if (message.isReportedSlow) this.#report(message.endpoint, durationMs);
+        if (message.isReportedSlow) this.#report(message, durationMs);
         else this.watch(inbox);
       }
     }

@@ -139,7 +139,12 @@ export class AlarmService implements MessageSource {
       state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
     // A try whose end was not committed leaves the alarm due, and the next endpoint would ring it at once.
     if (state.failure && refusal) this.#putOff(key, refusal, "was not committed by");
-    else {
+    else if (ringing.stage === "interrupted") {
+      // If the key stays here, this pause keeps an alarm that stops its own endpoint from spinning.
+      const until = Date.now() + pauseAfter(1);
+      this.#refused.set(key, { failures: 0, until });
+      this.set(key, until);
+    } else {
       this.#refused.delete(key);
       if (ringing.stage === "failed" || refusal) this.#setup.totals.failedAlarms++;
     }

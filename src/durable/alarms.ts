@@ -1,6 +1,8 @@
 import { messageOf, RpcError } from "../common/errors.js";
 import { printable, quote } from "../common/text.js";
+import type { HookContext } from "../dispatch/context.js";
 import { InboxMessage } from "../dispatch/inbox-message.js";
+import { isAbortBy } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
 import type { StoredAlarm } from "./store.js";
 import type { Ending } from "./writer.js";
@@ -18,6 +20,7 @@ export function pauseAfter(failures: number): number {
  * replaced or deleted while the message waits in the inbox does not ring.
  */
 export class AlarmMessage extends InboxMessage {
+  override isRepeated = true;
   key = "";
   /** Tells the clock that the ring is over. */
   done: (() => void) | undefined = undefined;
@@ -84,8 +87,9 @@ export class KeyAlarms {
 export class Ringing implements Ending {
   readonly state: KeyState;
   readonly alarm: StoredAlarm;
-  stage: "due" | "running" | "succeeded" | "failed" = "due";
+  stage: "due" | "running" | "succeeded" | "failed" | "interrupted" = "due";
   readonly #ringing: Set<StoredAlarm>;
+  #context: HookContext | undefined;
 
   constructor(state: KeyState, alarm: StoredAlarm, ringing: Set<StoredAlarm>) {
     this.state = state;
@@ -94,10 +98,11 @@ export class Ringing implements Ending {
   }
 
   /** Throws if an interceptor passes the alarm on a second time, or after the try was given up. */
-  begin(): this {
+  begin(context: HookContext): this {
     if (this.stage !== "due")
       throw new RpcError("ABORTED", `This try of alarm ${quote(this.alarm.name)} is over`);
     this.stage = "running";
+    this.#context = context;
     return this;
   }
 
@@ -106,6 +111,11 @@ export class Ringing implements Ending {
   }
 
   failed(thrown: unknown): void {
+    if (this.#context && isAbortBy(this.#context.draining, thrown)) {
+      // Work that ends on `draining` has not failed. Its alarm stays due, for the key's next endpoint.
+      this.stage = "interrupted";
+      return;
+    }
     const failures = this.alarm.failures + 1;
     const error = printable(messageOf(thrown)).toWellFormed();
     this.#end("failed", { ...this.alarm, failures, error, dueAt: Date.now() + pauseAfter(failures) });

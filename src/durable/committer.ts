@@ -1,12 +1,21 @@
 import { randomInt } from "node:crypto";
 import { clockMs } from "../common/clock.js";
 import { messageOf, type RpcError } from "../common/errors.js";
+import { quote } from "../common/text.js";
 import { backoffMs, pause, Waiters } from "../common/waiting.js";
 import { Batcher } from "./batcher.js";
 import { MiB } from "./limits.js";
 import { LONGEST_RETRY_MS } from "./reader.js";
 import { type Shard, storeFailed } from "./shard.js";
-import { CommitRefused, type KeyCommit, NO_ROW, type Outcome, type Scope, type StateStore } from "./store.js";
+import {
+  CommitBlocked,
+  CommitRefused,
+  type KeyCommit,
+  NO_ROW,
+  type Outcome,
+  type Scope,
+  type StateStore,
+} from "./store.js";
 
 /** A key that has writes to commit. It has at most one commit under way. */
 export interface Committing {
@@ -46,6 +55,12 @@ export class Committer {
     maxBytes: 8 * MiB,
     bytesOf: (owner) => owner.queuedBytes,
     run: (owners) => this.#commit(owners),
+  });
+  /** The keys of batches that met a lock. Each is sent alone, so that a locked row holds up only its own key. */
+  readonly #blocked = new Batcher<Sent & { readonly isInDoubt: boolean }>({
+    atOnce: 3,
+    maxItems: 1,
+    run: (alone) => this.#send(alone, alone[0]?.isInDoubt === true),
   });
   /** One key of each recent transaction, oldest first. If the transaction is lost, that key's version shows it. */
   readonly #witnesses = new Map<string, { readonly version: number; readonly shard: Shard }>();
@@ -121,6 +136,15 @@ export class Committer {
       } catch (error) {
         totals.failedCommits++;
         if (error instanceof CommitRefused) return this.#divide(batch, isInDoubt, error);
+        if (error instanceof CommitBlocked) {
+          const whose =
+            batch.length > 1 ? `${batch.length} keys` : `key ${quote(batch[0]?.commit.key ?? "")}`;
+          warn(
+            `A commit of ${whose} waited for another transaction's lock, and is sent again: ${error.message}`,
+          );
+          for (const sent of batch) this.#blocked.add({ ...sent, isInDoubt });
+          return;
+        }
         if (failures === 0) warn(`A commit failed, and is sent again: ${messageOf(error)}`);
         isInDoubt = true;
         for (const { owner } of batch) owner.shard.hasDoubts = true;

@@ -7,7 +7,7 @@ import type { Endpoint, Hook, HookName } from "../dispatch/endpoint.js";
 import type { KeyHandle } from "../dispatch/family-setup.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { DetachedReply, isThenable } from "../dispatch/outcomes.js";
-import { failIfDeadlocked } from "../dispatch/self-ref.js";
+import { explainHold, failIfDeadlocked } from "../dispatch/self-ref.js";
 import { UserEndpoint } from "../dispatch/user-endpoint.js";
 import { AlarmMessage, KeyAlarms } from "./alarms.js";
 import { Feeds } from "./feed.js";
@@ -26,12 +26,17 @@ export interface EndpointHost extends Database {
   readonly cached: { bytes: number };
   /** The kinds of the user's code that have been seen to be async. */
   readonly mayBeAsync: Record<Kind, boolean>;
+  isFromSelf(message: InboxMessage): boolean;
+  /** The endpoint has failed over a message that it sent itself, as its next one may well do. */
+  failedByItself(endpoint: DurableEndpoint): void;
   alarmSet(key: string, dueAt: number): void;
   /** The endpoint has ended, and has no commit under way. */
   ended(endpoint: DurableEndpoint): void;
 }
 
 const ENDED = storeFailed("The endpoint has ended, and commits nothing more");
+const HELD_BY_WRITES =
+  "The handler wrote to storage before it detached, so it holds its key until the work ends. Move that write to another handler";
 
 type Kind = "factory" | "hook" | "handler";
 
@@ -53,6 +58,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   #busy: Promise<void> | undefined;
   #user: UserEndpoint | undefined;
   #idempotency: Idempotency | undefined;
+  #wasLastFromSelf = false;
   #phase: "starting" | "serving" | "stopping" = "starting";
 
   constructor(host: EndpointHost, key: string, shard: Shard, handle: KeyHandle) {
@@ -110,10 +116,11 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     if (this.state.failure) throw this.state.failure;
     const wait = this.#busy ?? (committer.isFull ? committer.whenRoom() : undefined);
     if (wait) return wait.then(() => this.handle(kind, content, context, message));
+    this.#wasLastFromSelf = this.#host.isFromSelf(message);
     message.gate = this.state.gate;
     const run = (ending?: Ending): unknown =>
       this.#turn("handler", () => this.#user?.handle(kind, content, context), ending, context);
-    if (message instanceof AlarmMessage) return this.#alone(run(message.ringing?.begin()));
+    if (message instanceof AlarmMessage) return this.#alone(run(message.ringing?.begin(context)));
     if (message.idempotencyKey === undefined) return this.#alone(run());
     this.#idempotency ??= new Idempotency(this.state, this.#handle);
     return this.#alone(this.#idempotency.once(message, content, run));
@@ -128,7 +135,9 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
   failed(error: RpcError): void {
     this.#feeds.end(error);
     // A start that fails is not tried again until the next message, or a write that always fails would loop.
-    if (this.#phase === "serving") this.#handle.discard();
+    if (this.#phase !== "serving") return;
+    if (this.#wasLastFromSelf) this.#host.failedByItself(this);
+    this.#handle.discard();
   }
 
   /** Keeps turns apart even if an interceptor frees the inbox early, as one that gives up on a slow handler does. */
@@ -195,22 +204,31 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     } catch (thrown) {
       return this.#threw(thrown, ending, runsAhead);
     }
-    if (!isThenable(outcome)) return this.#returned(outcome, ending, runsAhead);
+    if (!isThenable(outcome)) return this.#returned(outcome, ending, runsAhead, context);
     mayBeAsync[kind] = true;
     if (context) failIfDeadlocked(outcome, context);
     return Promise.resolve(outcome).then(
-      (value) => this.#returned(value, ending, runsAhead),
+      (value) => this.#returned(value, ending, runsAhead, context),
       (thrown: unknown) => this.#threw(thrown, ending, runsAhead),
     );
   }
 
-  #returned(outcome: unknown, ending: Ending | undefined, runsAhead: boolean): unknown {
+  #returned(
+    outcome: unknown,
+    ending: Ending | undefined,
+    runsAhead: boolean,
+    context?: HookContext,
+  ): unknown {
     const { state } = this;
     this.#writer.endTurn();
     if (outcome instanceof DetachedReply && ending && state.hasOpenWrites) {
       // The writes are committed with the ending or not at all, so the turn lasts as long as the work.
+      if (context) {
+        explainHold(context, HELD_BY_WRITES);
+        failIfDeadlocked(outcome.given, context);
+      }
       return outcome.promise.then(
-        (value) => this.#returned(value, ending, runsAhead),
+        (value) => this.#returned(value, ending, runsAhead, context),
         (thrown: unknown) => this.#threw(thrown, ending, runsAhead),
       );
     }

@@ -2,10 +2,11 @@ import { setMaxListeners } from "node:events";
 import { RpcError } from "../common/errors.js";
 import { familyPrefix } from "../common/family-name.js";
 import { quote } from "../common/text.js";
-import { pause } from "../common/waiting.js";
+import { backoffMs, pause } from "../common/waiting.js";
 import type { Payloads } from "../dialects/payloads.js";
 import type { Endpoint } from "../dispatch/endpoint.js";
 import type { Fence, KeyHandle } from "../dispatch/family-setup.js";
+import type { InboxMessage } from "../dispatch/inbox-message.js";
 import type { Parts } from "../env/parts.js";
 import type { DurableStats } from "../env/stats.js";
 import { AlarmService } from "./alarm-service.js";
@@ -40,6 +41,14 @@ export interface DurableSetup {
   warn(text: string): void;
 }
 
+interface HeldShard extends Shard {
+  readonly endpoints: Set<DurableEndpoint>;
+  /** For each key that awaits its next endpoint, how many in a row have failed over their own messages. */
+  readonly ownFailures: Map<string, number>;
+}
+
+/** Callers wait through this pause too, so it stays short. */
+const LONGEST_RESTART_PAUSE_MS = 1000;
 const VERIFY_MS = 1000;
 const EXPIRE_MS = 60_000;
 const EXPIRED_AT_ONCE = 1000;
@@ -66,8 +75,9 @@ export class DurableHost implements EndpointHost {
   readonly #store: StateStore;
   readonly #closed = new AbortController();
   readonly #alarms: AlarmService;
-  readonly #shards = new Map<number, Shard & { readonly endpoints: Set<DurableEndpoint> }>();
+  readonly #shards = new Map<number, HeldShard>();
   readonly #endpoints = new Map<string, DurableEndpoint>();
+  readonly #earlierFailures = new WeakMap<DurableEndpoint, number>();
   #hasBegun = false;
 
   /** @throws INVALID_OPTION if the store cannot hold state. */
@@ -110,6 +120,7 @@ export class DurableHost implements EndpointHost {
       check: () => grant.check(),
       hasDoubts: false,
       endpoints: new Set<DurableEndpoint>(),
+      ownFailures: new Map<string, number>(),
     };
     this.#shards.set(number, shard);
     shard.signal.addEventListener("abort", () => {
@@ -134,12 +145,30 @@ export class DurableHost implements EndpointHost {
     shard.endpoints.add(endpoint);
     handle.onEnd(() => void endpoint.close());
     const { create } = this.#setup;
-    await endpoint.open((storage) => create(key, { storage, ...grant.ownership }), before?.close());
+    let ready = before?.close();
+    const failures = shard.ownFailures.get(key);
+    if (failures) {
+      shard.ownFailures.delete(key);
+      this.#earlierFailures.set(endpoint, failures);
+      const paused = pause(backoffMs(failures - 1, LONGEST_RESTART_PAUSE_MS), shard.signal);
+      ready = Promise.resolve(ready).then(() => paused);
+    }
+    await endpoint.open((storage) => create(key, { storage, ...grant.ownership }), ready);
     return endpoint;
   }
 
   stats(): DurableStats {
     return { ...this.#totals };
+  }
+
+  /** Calls through a keyed ref come by another route, even from this env. */
+  isFromSelf(message: InboxMessage): boolean {
+    return message.source === this.#setup.parts.local;
+  }
+
+  failedByItself(endpoint: DurableEndpoint): void {
+    const { key, shard } = endpoint.state;
+    this.#shards.get(shard.grant.shard)?.ownFailures.set(key, (this.#earlierFailures.get(endpoint) ?? 0) + 1);
   }
 
   alarmSet(key: string, dueAt: number): void {

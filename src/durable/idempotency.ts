@@ -5,7 +5,7 @@ import type { KeyHandle } from "../dispatch/family-setup.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { DetachedReply, Refusal } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
-import { REPLY_LIFETIME_MS } from "./limits.js";
+import { isIdempotencyKey, REPLY_LIFETIME_MS } from "./limits.js";
 import { storeFailed } from "./shard.js";
 import type { Encoded, StoredReply } from "./store.js";
 import type { Ending } from "./writer.js";
@@ -38,6 +38,10 @@ export class Idempotency {
     const state = this.#state;
     const { encoding } = state.database;
     const idempotencyKey = message.idempotencyKey as string;
+    if (!isIdempotencyKey(idempotencyKey)) {
+      const text = "Invalid option idempotencyKey: it must be well-formed text of 1 to 512 bytes";
+      throw new Refusal("INVALID_OPTION", text);
+    }
     const fingerprint = refusing("message", "not-handled", () => encoding.fingerprint(content));
     const first = this.#unfinished.get(idempotencyKey);
     const stored = first ? undefined : await this.#lookUp(idempotencyKey);
@@ -88,7 +92,7 @@ export class Idempotency {
       const message = this.#handle.waitingAt(index);
       if (!message) break;
       const next = message.idempotencyKey;
-      if (next === undefined || next === idempotencyKey || ahead.has(next) || this.#unfinished.has(next))
+      if (!isIdempotencyKey(next) || next === idempotencyKey || ahead.has(next) || this.#unfinished.has(next))
         continue;
       const early = this.#ahead.get(next) ?? database.reader.reply(shard, key, next);
       // Its ask may time out in the inbox, and so never await it.

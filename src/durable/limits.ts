@@ -14,6 +14,7 @@ export const MAX_ALARMS = 10_000;
 export const MAX_COMMIT_BYTES = 16 * MiB;
 /** The entries that one `list` or `read` gives. */
 export const MAX_LISTED = 10_000;
+export const MAX_LISTED_BYTES = 64 * MiB;
 export const REPLY_LIFETIME_MS = 24 * 3_600_000;
 
 /** What a row counts beyond its text, so that a limit in bytes also bounds many small rows. */
@@ -24,6 +25,10 @@ export function sizeOf(name: string, value?: Encoded): number {
     ? Buffer.byteLength(value.json) + (value.note ? Buffer.byteLength(value.note) : 0)
     : 0;
   return ROW_BYTES + Buffer.byteLength(name) + valueBytes;
+}
+
+export function sizeOfRows(rows: readonly { readonly value: Encoded }[]): number {
+  return rows.reduce((sum, { value }) => sum + sizeOf("", value), 0);
 }
 
 export function pastLimit(what: string, limitBytes: number, advice: string): RpcError {
@@ -44,3 +49,8 @@ export const storageNameRule: Rule = rules.rule(
 export const entryKeyRule: Rule = rules.rule("well-formed text of up to 512 bytes", (key) =>
   isText(key, 512),
 );
+
+/** A caller checks its own key, but a host cannot rely on every caller. */
+export function isIdempotencyKey(key: unknown): key is string {
+  return isText(key, 512) && key !== "";
+}

@@ -1,8 +1,8 @@
 import type { LogEntry } from "../common/log-entry.js";
 import { checkOptions, rules } from "../common/options.js";
 import { type Feeds, unavailable } from "./feed.js";
-import { MAX_LISTED, sizeOf } from "./limits.js";
-import { tooManyToList } from "./map.js";
+import { MAX_LISTED, MAX_LISTED_BYTES, sizeOf } from "./limits.js";
+import { checkListedBytes, tooManyToList } from "./map.js";
 import type { Stored, StoredLog } from "./storage.js";
 import type { Encoded } from "./store.js";
 import type { Writer } from "./writer.js";
@@ -50,7 +50,10 @@ export class KeyLog<T> implements StoredLog<T> {
     const uncommitted = state.uncommitted.map((writes) => writes.appends?.get(this.#name));
     const storedCount = Math.min(last, state.stored.logs.get(this.#name)?.last ?? 0) - after;
     const stored =
-      storedCount > 0 ? await reader.log(state.shard, state.key, this.#name, after, storedCount) : [];
+      storedCount > 0
+        ? await reader.log(state.shard, state.key, this.#name, after, storedCount, MAX_LISTED_BYTES)
+        : [];
+    checkListedBytes(this.#name, stored);
     return Array.from({ length: last - after }, (_, index) => {
       const position = after + 1 + index;
       const row = stored[index];

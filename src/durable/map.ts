@@ -1,7 +1,7 @@
 import { RpcError } from "../common/errors.js";
 import { checkOption, checkOptions, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
-import { entryKeyRule, MAX_LISTED, sizeOf } from "./limits.js";
+import { entryKeyRule, MAX_LISTED, MAX_LISTED_BYTES, pastLimit, sizeOf, sizeOfRows } from "./limits.js";
 import { isInRange, type ListOptions, rangeOf, selectRange } from "./ranges.js";
 import type { Stored, StoredMap } from "./storage.js";
 import type { Encoded } from "./store.js";
@@ -18,6 +18,15 @@ const LIST_OPTIONS = {
 export function tooManyToList(name: string): RpcError {
   const text = `${quote(name)} has more than ${MAX_LISTED} such entries. Read them in pages, with limit and after`;
   return new RpcError("LIMIT_EXCEEDED", text);
+}
+
+export function checkListedBytes(name: string, rows: readonly { readonly value: Encoded }[]): void {
+  if (sizeOfRows(rows) <= MAX_LISTED_BYTES) return;
+  throw pastLimit(
+    `These entries of ${quote(name)}`,
+    MAX_LISTED_BYTES,
+    "Read fewer at a time, with limit and after",
+  );
 }
 
 export class KeyMap<T> implements StoredMap<T> {
@@ -53,10 +62,17 @@ export class KeyMap<T> implements StoredMap<T> {
     if (hasStored) {
       // Each deletion that is not committed yet may hide one stored entry.
       const limit = range.limit + [...entries.values()].filter((value) => !value).length;
-      const stored = await state.database.reader.entries(state.shard, state.key, this.#name, {
-        ...range,
-        limit,
-      });
+      const stored = await state.database.reader.entries(
+        state.shard,
+        state.key,
+        this.#name,
+        {
+          ...range,
+          limit,
+        },
+        MAX_LISTED_BYTES,
+      );
+      checkListedBytes(this.#name, stored);
       for (const { key, value } of stored) if (!entries.has(key)) entries.set(key, value);
     }
     const keys = selectRange(

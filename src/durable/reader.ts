@@ -2,10 +2,13 @@ import { clockMs } from "../common/clock.js";
 import { messageOf } from "../common/errors.js";
 import { backoffMs, pause } from "../common/waiting.js";
 import { batched } from "./batcher.js";
+import { MiB, sizeOfRows } from "./limits.js";
 import { type Shard, storeFailed } from "./shard.js";
 import type { Encoded, LoadedKey, Range, Scope, StateStore, StoredReply } from "./store.js";
 
 const READS_IN_BATCH = 256;
+/** A row's size is not known until it is read, and may be 1 MiB, so this bounds the bytes of one query. */
+const ROWS_IN_PAGE = 64;
 export const LONGEST_RETRY_MS = 1000;
 /** Longer than a failover, and shorter than a start may take. */
 const GIVE_UP_AFTER_MS = 20_000;
@@ -38,19 +41,50 @@ export class Reader {
     return persist(shard, () => this.#reply({ key, idempotencyKey }));
   }
 
-  entries(shard: Shard, key: string, map: string, range: Range): ReturnType<StateStore["listEntries"]> {
-    return persist(shard, () => this.#store.listEntries(this.#scope, key, map, range));
+  /** Stops early once it has more than `maxBytes`. */
+  entries(
+    shard: Shard,
+    key: string,
+    map: string,
+    range: Range,
+    maxBytes: number,
+  ): ReturnType<StateStore["listEntries"]> {
+    return inPages(shard, range.limit, maxBytes, (limit, last) => {
+      const rest = last && (range.reverse ? { to: last.key } : { from: `${last.key}\0` });
+      return this.#store.listEntries(this.#scope, key, map, { ...range, ...rest, limit });
+    });
   }
 
+  /** Stops early once it has more than `maxBytes`, which by default suits a follower. */
   log(
     shard: Shard,
     key: string,
     log: string,
     after: number,
     limit: number,
+    maxBytes = MiB,
   ): ReturnType<StateStore["readLog"]> {
-    return persist(shard, () => this.#store.readLog(this.#scope, key, log, after, limit));
+    return inPages(shard, limit, maxBytes, (count, last) =>
+      this.#store.readLog(this.#scope, key, log, last?.position ?? after, count),
+    );
   }
+}
+
+async function inPages<Row extends { readonly value: Encoded }>(
+  shard: Shard,
+  limit: number,
+  maxBytes: number,
+  readPage: (count: number, last: Row | undefined) => Promise<readonly Row[]>,
+): Promise<readonly Row[]> {
+  const rows: Row[] = [];
+  for (let bytes = 0; rows.length < limit && bytes <= maxBytes; ) {
+    const count = Math.min(limit - rows.length, ROWS_IN_PAGE);
+    const page = await persist(shard, () => readPage(count, rows.at(-1)));
+    rows.push(...page);
+    if (page.length < count) break;
+    bytes += sizeOfRows(page);
+  }
+  return rows;
 }
 
 async function persist<T>(shard: Shard, read: () => Promise<T>): Promise<T> {

@@ -110,6 +110,9 @@ export type Outcome = "committed" | "fenced" | "conflict";
 /** The database rolled a commit back because of what it held, as for a constraint, and would do so again. */
 export class CommitRefused extends Error {}
 
+/** The database rolled a commit back because another transaction held a lock for too long. */
+export class CommitBlocked extends Error {}
+
 /** The texts from `from` up to, but not including, `to`. With `reverse`, the last `limit` of them, last first. */
 export interface Range {
   readonly from: string;
@@ -138,8 +141,8 @@ export interface StateStore {
    * nothing of the other keys. No key is listed twice, and commits of other keys may run at the same time.
    *
    * A grant's record cannot be deleted between its check and the end of the transaction, so the next owner loads all
-   * that the last one committed. After any error but CommitRefused the commit may have landed, or may yet land. The
-   * caller then sends it again, and settles a "conflict" by reading the version.
+   * that the last one committed. After any error but CommitRefused and CommitBlocked the commit may have landed, or
+   * may yet land. The caller then sends it again, and settles a "conflict" by reading the version.
    */
   commit(scope: Scope, commits: readonly KeyCommit[]): Promise<readonly Outcome[]>;
   load(scope: Scope, keys: readonly string[]): Promise<readonly (LoadedKey | undefined)[]>;

@@ -210,7 +210,9 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
     if (!Number.isSafeInteger(position) || position < 0)
       throw this.#notAFeed("an item is not { position, value } with a whole number as its position");
     if (this.#after !== undefined && position <= this.#after)
-      throw this.#notAFeed(`it gave position ${position}, which is not after ${this.#after}`);
+      throw this.#notAFeed(
+        `it gave position ${position}, which is not after ${this.#after}. Pass the message's \`after\` on, as in log.follow(after)`,
+      );
     this.#after = position;
     this.#failures = 0;
   }

@@ -1,6 +1,6 @@
 import type { ClusterStore } from "../cluster/store.js";
 import { RpcError } from "../common/errors.js";
-import { CommitRefused, type Outcome, type Scope } from "../durable/store.js";
+import { CommitBlocked, CommitRefused, type Outcome, type Scope } from "../durable/store.js";
 import type { CommitRows, Database, Parameter, RecordRow, RecordWrite } from "../sql/database.js";
 import { checkFormat } from "../sql/format.js";
 import { CHANGE_LISTS, type ReadName } from "../sql/statements.js";
@@ -32,6 +32,7 @@ const NO_PRIVILEGE = "42501";
 const MISSING = /^(3F000|42P01|42883)$/;
 /** Bad data, a broken constraint, a limit, or a trigger's own error. */
 const REFUSED = /^(22|23|54|P0)/;
+const LOCK_TIMED_OUT = "55P03";
 
 class PostgresDatabase implements Database {
   readonly pollMs = 100;
@@ -71,6 +72,7 @@ class PostgresDatabase implements Database {
     try {
       result = await this.#write("state", "commit_keys", parameters);
     } catch (error) {
+      if (sqlStateOf(error) === LOCK_TIMED_OUT) throw new CommitBlocked((error as Error).message);
       throw REFUSED.test(sqlStateOf(error)) ? new CommitRefused((error as Error).message) : error;
     }
     const [skipped, held] = [new Set(result.skipped), new Set(result.held)];

@@ -116,13 +116,17 @@ describe("a host that shuts down", () => {
     expect(await heard.reach(4)).toEqual(["begun", "b 1", "b 2", "b 3"]);
   });
 
-  test("deletes its shards' records before it revokes its lease, and logs each move", async () => {
+  test("deletes its shards' records before it revokes its lease, and logs each change in one line", async () => {
     const { name, store, entries } = testCluster();
     const [lines, leftAtRevoke] = [[], []];
     const way = faulty(store);
     way.delete = (...parameters) => new Promise(setImmediate).then(() => store.delete(...parameters));
     way.revokeLease = async (id) => leftAtRevoke.push(...(await entries("shards/"))) || store.revokeLease(id);
-    const logger = { warn() {}, error() {}, debug: (fields, text) => fields.shard === 3 && lines.push(text) };
+    const logger = {
+      warn() {},
+      error() {},
+      debug: (fields, text) => fields.keyed === "it" && lines.push(text),
+    };
     const env = await createEnv({ port: 0, logger });
     const cluster = await joinCluster(env, { name, store: way, shards: 64 });
     await cluster.setupKeyedEndpoint("it", labelled("a"));
@@ -130,8 +134,8 @@ describe("a host that shuts down", () => {
     await env.shutdown({ timeoutMs: 60_000 });
     expect(leftAtRevoke).toEqual([]);
     expect(lines).toEqual([
-      'Shard 3 of "it" is owned here',
-      'Shard 3 of "it" is no longer owned here: its shard was handed over',
+      'Shards of "it" owned here: 64, after 64 gained',
+      'Shards of "it" owned here: 0, after 64 gone (its shard was handed over)',
     ]);
   });
 });

@@ -332,6 +332,8 @@ test("a stuck handler is reported while it is stuck, and once", async () => {
   stuck.resolve();
   await reply;
   expect(warnings.items).toEqual([
-    expect.stringMatching(/^A handler of "#room#a" is still running after \d+ ms$/),
+    expect.stringMatching(
+      /^A handler of "#room#a" is still running after \d+ ms, which is over slowHandlerMs$/,
+    ),
   ]);
 });

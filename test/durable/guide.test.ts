@@ -1,10 +1,11 @@
+import { EventEmitter, once } from "node:events";
 import { joinCluster, memoryStore } from "flintwire/cluster";
 import { testNetwork } from "flintwire/testing";
 import { expect, onTestFinished, test } from "vitest";
 import { tempDatabase } from "../sqlite/support.js";
 import { deferred } from "../support/envs.js";
 import { acrossKeys, bidIn, fromGuide } from "./guide.js";
-import { eventually } from "./support.js";
+import { durableCluster, eventually } from "./support.js";
 
 test("the query across keys works on SQLite", async () => {
   const { store, open } = tempDatabase();
@@ -49,3 +50,30 @@ test.each(["leaves", "is killed"])(
     expect([await deposit("ada", 0), await deposit("bo", 0)]).toEqual([75, 125]);
   },
 );
+
+test.each(["leaves", "is killed"])("slow work goes on where it was when its host %s", async (fault) => {
+  const { answer } = await fromGuide("answer.ts");
+  const starts = [];
+  async function* generate(skip, signal) {
+    starts.push(skip);
+    for (let n = skip; n < 4; n++) {
+      if (n === 2 && skip === 0) await once(new EventEmitter(), "never", { signal });
+      yield `word ${n}`;
+    }
+  }
+  const store = memoryStore();
+  const { network, scope, host, it } = await durableCluster(store, answer(generate), { leaseMs: 3000 });
+  const words = async () =>
+    (await store.state.readLog(scope, "k", "words", 0, 9)).map(({ value }) => JSON.parse(value.json));
+  const alarms = () => store.state.listAlarms(scope, { limit: 1 });
+  const first = await host();
+  await it.forKey("k").ask({ type: "start" });
+  await eventually(async () => expect(await words()).toHaveLength(2));
+  await (fault === "leaves" ? first.cluster.leave() : network.kill(first.env));
+  expect(await alarms()).toMatchObject([{ failures: 0 }]);
+  if (fault === "leaves") expect(first.logged).toEqual([]);
+  await host();
+  await eventually(async () => expect(await alarms()).toEqual([]));
+  expect(await words()).toEqual(["word 0", "word 1", "word 2", "word 3"]);
+  expect(starts).toEqual([0, 2]);
+});

@@ -4,7 +4,7 @@ import { AlarmClock } from "../../src/durable/alarm-clock.js";
 import { Batcher } from "../../src/durable/batcher.js";
 import { Committer } from "../../src/durable/committer.js";
 import { Gate } from "../../src/durable/gate.js";
-import { CommitRefused } from "../../src/durable/store.js";
+import { CommitBlocked, CommitRefused } from "../../src/durable/store.js";
 import { deferred } from "../support/envs.js";
 
 describe("the gate", () => {
@@ -71,6 +71,32 @@ test("a key whose writes the database refuses fails alone", async () => {
   );
   const refused = expect.stringMatching(/^STORE_FAILED: .*check constraint$/);
   expect(await Promise.all(results)).toEqual(["committed", "committed", refused, "committed", "committed"]);
+});
+
+test("a key whose row is locked waits alone, and commits once the lock has gone", async () => {
+  let isLocked = true;
+  const store = {
+    async commit(_scope, commits) {
+      if (isLocked && commits.some(({ key }) => key === "a")) throw new CommitBlocked("lock timeout");
+      return commits.map(() => "committed");
+    },
+  };
+  const warn = vi.fn();
+  const committer = new Committer({ store, closed: new AbortController().signal, totals: {}, warn });
+  const committed = [];
+  for (const key of "abc") {
+    const takeCommit = (version) => ({ key, version });
+    committer.add({
+      shard: { check() {} },
+      queuedBytes: 1,
+      takeCommit,
+      committed: () => committed.push(key),
+    });
+  }
+  await vi.waitFor(() => expect(committed).toEqual(["b", "c"]));
+  expect(warn).toHaveBeenCalledWith(expect.stringContaining('key "a" waited'));
+  isLocked = false;
+  await vi.waitFor(() => expect(committed).toEqual(["b", "c", "a"]));
 });
 
 describe("the alarm clock", () => {

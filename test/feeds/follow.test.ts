@@ -101,7 +101,10 @@ describe.each(["local", "ref"])("through the %s way to a feed", (way) => {
     ["its reply is not a stream", () => 7],
     ["an item is not { position, value }", () => from(["text"])],
     ["an item is not { position, value }", () => from([{ position: "6\ndata: forged" }])],
-    ["it gave position 1, which is not after 5", () => from([{ position: 1 }])],
+    [
+      "it gave position 1, which is not after 5. Pass the message's `after` on, as in log.follow(after)",
+      () => from([{ position: 1 }]),
+    ],
   ])("a handler that breaks the convention is told apart: %s", async (problem, receiveAndReply) => {
     const error = await failureOf(collect(follow(await refTo({ receiveAndReply }), {}, { after: 5 })));
     expect(error).toMatchObject({ code: "INVALID_MESSAGE", message: expect.stringContaining(problem) });

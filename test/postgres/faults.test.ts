@@ -3,6 +3,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { watching } from "../cluster/store-suite.js";
 import { eventually } from "../cluster/support.js";
 import { oneOfEach, owning } from "../durable/state-suite.js";
+import { scripted, tracked } from "../durable/support.js";
 import { makeEveryCall } from "../sql/every-call.js";
 import { deferred, failureOf, mockServer, proxyTo } from "../support/envs.js";
 import { tempSchema, urls } from "./support/stores.js";
@@ -67,6 +68,7 @@ describe("connections", () => {
     await place.hold("LOCK TABLE SCHEMA.keys");
     const failures = await Promise.all([state.load(scope, ["k"]), commit(write("k", 0, 1))].map(failureOf));
     for (const { message } of failures) expect(message).toMatch(/lock timeout \(55P03\)/);
+    expect(failures[1].constructor.name).toBe("CommitBlocked");
   });
 
   test("a client that freezes before the last byte of a commit holds no lock", async () => {
@@ -108,6 +110,21 @@ describe("connections", () => {
 });
 
 describe("commits", () => {
+  test("a row that another transaction has locked holds up only its own key", async () => {
+    const place = tempSchema();
+    const { run, valuesOf } = await scripted(place.store());
+    const set = (key, n) => run((storage) => storage.value("n").set(n), key);
+    await Promise.all([set("locked", 1), set("free", 1)]);
+    const release = await place.hold("SELECT FROM SCHEMA.keys WHERE key = 'locked' FOR UPDATE");
+    const [locked, free] = [set("locked", 2), set("free", 2)];
+    const hasSettled = tracked(locked);
+    await free;
+    expect(hasSettled()).toBe(false);
+    await release();
+    await locked;
+    expect(await valuesOf("locked")).toEqual({ n: 2 });
+  });
+
   test("one that lands after its caller gave up is found by its copy, and is there once", async () => {
     const place = tempSchema();
     const { state, scope, write, commit } = await owning(place.store());

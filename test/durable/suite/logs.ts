@@ -106,6 +106,23 @@ export function logTests(makeStore) {
     expect(limits.reduce((sum, limit) => sum + limit)).toBe(99);
   });
 
+  test("long reads and lists come whole and in order, a few rows to a query", async () => {
+    const { run, first } = await scripted(await makeStore());
+    const keys = range(100, 299).map(String);
+    await run((storage) => {
+      for (const [index, key] of keys.entries()) {
+        storage.log("l").append({ n: index + 1 });
+        storage.map("m").set(key, 0);
+      }
+    });
+    const list = (options) =>
+      run(async (storage) => (await storage.map("m").list(options)).map(([key]) => key));
+    expect(await run((storage) => storage.log("l").read())).toEqual(entries(1, 200));
+    expect(await list({})).toEqual(keys);
+    expect(await list({ reverse: true, limit: 150 })).toEqual(keys.toReversed().slice(0, 150));
+    expect([first.way.count("readLog"), first.way.count("listEntries")]).toEqual([4, 7]);
+  });
+
   test("follow() sees each entry once while its key moves", async () => {
     const { it, host } = await durableCluster(await makeStore(), (_key, { storage }) => ({
       receiveAndReply: { append: () => append(1)(storage), watch: ({ after }) => following(after)(storage) },
