@@ -6,7 +6,7 @@ import type { Numbered } from "../flow/goodbye.js";
 import type { RpcResponseCallback } from "../transport/channel-listener.js";
 import type { CallOptions } from "./call-options.js";
 
-/** Wherever an ask is at the moment: a waiting list, a connection or a local inbox. */
+/** Whatever holds an ask at the moment: a waiting list, a connection or a local inbox. */
 export interface AskCarrier {
   /** What has kept the ask from being sent, if anything has. */
   readonly obstacle?: RpcError | undefined;
@@ -28,9 +28,9 @@ export interface ReplyReader extends AskCarrier {
   deliveryOf(ask: Ask): Delivery;
 }
 
-/** What an attempt of a group or a key tells its receiver, beside the message. */
+/** What a call to a group or a key tells its receiver, beside the message. */
 export interface Routed {
-  /** A send travels as an ask whose reply is empty, so that it can go elsewhere if it is refused. */
+  /** Whether the call is a send. It travels as an ask with an empty reply, so that it can go elsewhere if refused. */
   readonly isSend: boolean;
   /** The number shared by calls that must keep their order, or 0 if order does not matter. */
   readonly sequence: number;
@@ -48,7 +48,7 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   serial = 0;
-  /** Set only on the attempts of a group or a key. `declare` spares other asks the field's memory. */
+  /** The routing details of a call to a group or a key. `declare` spares other asks the field's memory. */
   declare readonly routed?: Routed;
 
   /** The endpoint that is asked. The calls between an env and its threads have none. */
@@ -69,7 +69,7 @@ export abstract class Ask implements RpcResponseCallback, Numbered {
     this.reject(withDelivery(reason, this.#leaveConnection().deliveryOf(this)));
   }
 
-  /** The cast is safe: the transport calls back only written asks, whose carrier is their connection. */
+  /** Tells the ask's connection that the ask has ended, and returns it. Only a written ask gets here. */
   #leaveConnection(): ReplyReader {
     const connection = this.carrier as ReplyReader;
     connection.askEnded();

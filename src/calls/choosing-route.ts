@@ -12,10 +12,10 @@ import { type Chooser, type RoutedAttempt, RoutedCall } from "./routed-call.js";
 import type { Destination, Routing } from "./routing.js";
 import { WaitingList, type WaitingTotal } from "./waiting-list.js";
 
-// A route made of routes. A group or a key only says where a call goes next. The waiting, the retrying and
-// the order are here.
+// The base of a group's or a key's route. A subclass picks each call's destination, and this class queues, retries and
+// keeps order. A "sequence" is the calls that went to one destination in a row.
 //
-// Order holds because of two rules. A peer that has refused one call of a sequence as misplaced refuses the
+// Order holds because of two rules. A peer that refuses one call of a sequence, as it lacks the endpoint, refuses the
 // rest of it. And no call of the next sequence goes until every call of the last has been answered.
 
 /** The calls that went to one destination in a row, with the attempts that it has yet to answer. */
@@ -23,7 +23,7 @@ export interface Sequence<D extends Destination> {
   readonly id: number;
   readonly destination: D;
   readonly attempts: Bag<RoutedAttempt<D>>;
-  /** No call joins a sequence that has ended. */
+  /** Whether these calls are closed off, so that the next call starts a new sequence. */
   hasEnded: boolean;
 }
 
@@ -88,7 +88,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
 
   /** Sends each waiting call that now has a destination. Call this when `choose` may give a new answer. */
   review(): void {
-    // Sending a call can start another review. That review is counted here, and run by the loop below.
+    // Sending a call can re-enter this method. That call is only counted here, and the loop below does its work.
     if (++this.#reviewsDue > 1) return;
     for (; this.#reviewsDue > 0; this.#reviewsDue--) if (this.#waiting) this.#sendOn(this.#waiting);
     const first = this.#waiting?.peek();
@@ -107,7 +107,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     if (sequence && attempt.goneBecause) this.endSequence();
     destination.ended(attempt, failure);
     if (!call.isOver && !call.current) this.#retryOrFail(attempt, failure);
-    // The attempt leaves its sequence after its retry is queued, so that later calls cannot overtake it.
+    // Stop counting the attempt as unanswered only now that its retry is queued, so later calls cannot overtake it.
     sequence?.attempts.delete(attempt);
     if (sequence?.attempts.size === 0 && sequence.hasEnded) this.review();
   }
@@ -152,7 +152,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     return calls;
   }
 
-  /** Closes the sequence to new calls, and takes back its calls that are not yet written. */
+  /** Ends the current run of ordered calls to one destination, and takes back those that are not yet written. */
   protected endSequence(): void {
     const { sequence } = this;
     if (!sequence || sequence.hasEnded) return;
@@ -224,7 +224,7 @@ export abstract class ChoosingRoute<D extends Destination> implements Route, Cho
     }
   }
 
-  /** Puts a call in the waiting list. Retries skip the list's limit, since the peer's credit bounds them. */
+  /** Puts a call in the waiting list. Retries skip the list's limit, since flow control has bounded them already. */
   #hold(call: RoutedCall<D>): void {
     const refusal = this.routing.stopReason ?? (call.attempts > 0 ? this.refusal : undefined);
     if (refusal) {

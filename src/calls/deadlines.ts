@@ -3,7 +3,7 @@ import { cancelTimer, clockMs } from "../common/clock.js";
 import { LONGEST_TIMER_MS } from "../common/options.js";
 
 export interface Timed extends Slotted {
-  /** The bucket that the item is in. Only {@link Deadlines} sets it. */
+  /** The set of timeouts, under one timer, that the item is in. Only {@link Deadlines} sets it. */
   bucket: Bucket | undefined;
   /** The item's order among those that expire together. It is a counter, since V8 would allocate for a time. */
   turn: number;
@@ -14,7 +14,7 @@ export interface Timed extends Slotted {
 export interface Bucket {
   readonly dueAt: number;
   readonly timer: NodeJS.Timeout;
-  /** The items are in a Bag, since a linked list would be slower for the garbage collector to walk. */
+  /** The items that fall due. A Bag is quicker than a linked list for the garbage collector to walk. */
   readonly items: Bag<Timed>;
 }
 
@@ -31,7 +31,7 @@ function byTurn(a: Timed, b: Timed): number {
 /** Timeouts without a timer each: adding and removing one only moves a few pointers. */
 export class Deadlines {
   readonly #buckets = new Map<number, Bucket>();
-  /** The last bucket used. It is kept even while empty, because the next call most likely falls into it. */
+  /** The set of timeouts that was last added to. It is kept even while empty, as the next call most likely joins it. */
   #newest: Bucket | undefined;
   #lastTurn = 0;
 

@@ -4,7 +4,7 @@ import { quote } from "../common/text.js";
 // Capturing a stack at each call would cost more than the call. But V8 gives an error that is made in a
 // promise's callback the frames of the async functions that await that promise, so it is made there.
 
-/** The endpoint that answers lookups and watches. Its name would mean nothing in a user's error. */
+/** The name of the built-in endpoint that answers lookups and watches. It is left out of a user's errors. */
 export const VERIFIER_NAME = "endpoint-verifier";
 
 /** How many stack frames to hide from the user: those of the callbacks in `failedAsk` and `delayed`. */

@@ -230,7 +230,7 @@ export class InterceptedCall implements Timed, Abortable {
         abandon() {},
       };
       end(failure);
-      // The chain may have settled the ask, and then nobody hears of this failure.
+      // Silence this rejection: if the interceptors have settled the ask already, nobody awaits it.
       outcome.catch(() => {});
       this.#resolve?.(outcome);
     });

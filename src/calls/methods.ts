@@ -87,7 +87,7 @@ function isProbe(name: string): boolean {
   return MARK.test(name) || PROBES.includes(name as never);
 }
 
-/** Spreading a number, a Date, a Map or an instance whose content is private would drop it without a word. */
+/** Whether `...fields` keeps the content. It would drop that of a number, a Date, a Map or a class's private fields. */
 function canSpread(fields: object): boolean {
   if (Object.prototype.toString.call(fields) !== "[object Object]") return false;
   return !hasMethod(fields, "toJSON") || Object.keys(fields).length > 0;

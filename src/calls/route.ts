@@ -6,7 +6,7 @@ import type { Attempt } from "./ask.js";
 // The caller's side of a call. A ref gives each message to its Route, and a PendingCall settles the
 // reply exactly once. Nothing here knows whether the endpoint is local, remote or on a thread.
 
-/** The way to an endpoint: an Outbox, the local dispatcher, a thread's way out, or a choice among outboxes. */
+/** The way to an endpoint: an Outbox, the local dispatcher, a thread's link to its env, or a choice among outboxes. */
 export interface Route {
   readonly peer: Peer;
   /** Why new calls fail without waiting, as those of a closed group do. */

@@ -14,7 +14,7 @@ import type { Waiting } from "./waiting-list.js";
 export interface Chooser<D extends Destination> {
   readonly routing: Routing;
   readonly peer: Peer;
-  /** Why calls wait. */
+  /** The error that explains why calls on this route are waiting. */
   readonly obstacle: RpcError;
   /** Called when an attempt is over. If it failed, the route retries its call or fails it. */
   attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void;
@@ -43,7 +43,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   avoided: Set<D> | undefined = undefined;
   /** The failure that the call is waiting to retry. */
   lastFailure: RpcError | undefined = undefined;
-  /** Cancels the timer of a hedge, or of a pause before the next attempt. */
+  /** Cancels the timer that starts the next attempt: a parallel one (`hedgeAfterMs`), or a retry after a pause. */
   cancelTimer: (() => void) | undefined = undefined;
   /** The attempt that is under way. */
   current: RoutedAttempt<D> | undefined = undefined;
@@ -95,7 +95,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
     return attempt;
   }
 
-  /** Notes an attempt's end. The first answer settles the call, even if a hedge is still under way. */
+  /** Notes an attempt's end. The first answer settles the call, even if a parallel attempt is still under way. */
   attemptEnded(attempt: RoutedAttempt<D>, failure: unknown): void {
     if (attempt === this.current) this.current = this.#hedge;
     this.#hedge = undefined;
@@ -109,7 +109,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   }
 
   fail(failure: unknown): void {
-    // The last attempt may not have run where an earlier one did.
+    // Do not report "not-handled" for the last attempt if an earlier attempt may have run.
     const error = this.#mayHaveRun && isNotHandled(failure) ? withDelivery(failure, "unknown") : failure;
     if (!this.#end(isNotHandled(failure) ? failure : undefined)) return;
     if (this.ask) this.ask.reject(error);
@@ -164,7 +164,7 @@ export class RoutedAttempt<D extends Destination> extends Ask implements Attempt
   override readonly target: EndpointAddress;
   readonly sequence: number;
   readonly timeoutMs: number;
-  /** An attempt has no options: with `waitForPeer` it would wait while another destination may be ready. */
+  /** Always undefined: with the call's `waitForPeer`, an attempt would wait while another destination may be ready. */
   readonly options: CallOptions | undefined = undefined;
   metadata: Metadata | undefined;
   settled = false;

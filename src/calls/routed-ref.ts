@@ -30,7 +30,7 @@ export abstract class RoutedRef implements Target {
     return this.name;
   }
 
-  // These three also work when destructured. `forKey` makes a ref for each call, so the rarer two are made on use.
+  // These three work when destructured. `forKey` makes a ref for each call, so `send` and `drained` are made on use.
   readonly ask = (message: unknown, options?: CallOptions): Promise<unknown> =>
     this.#caller.ask(this, message, options);
 

@@ -18,7 +18,7 @@ export interface Destination {
   /** The endpoint at this destination that takes the calls to `name`. */
   endpointFor(name: string): EndpointAddress;
   began(attempt: Attempt): void;
-  /** `failure` is undefined if the attempt got a reply. */
+  /** Called when an attempt here is over. `failure` is undefined if it got a reply. */
   ended(attempt: Attempt, failure: unknown): void;
 }
 
@@ -91,7 +91,7 @@ export class Routing {
     this.isHandingOver = !this.#isClosed;
   }
 
-  /** Returns how many sends the shutdown has found no destination for. */
+  /** Stops routing. Returns how many sends the shutdown dropped because they had no destination. */
   close(reason: RpcError): number {
     this.#isClosed = true;
     this.isHandingOver = false;

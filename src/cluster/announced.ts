@@ -6,7 +6,7 @@ import type { View } from "./view.js";
 
 /** The addresses at which `endpoint` is announced: now, and after each change, until its group closes. */
 export function announced(view: View, endpoint: string, ended: () => void): MemberSource {
-  // A process that was killed and restarted is listed twice until its old lease ends.
+  // Remove duplicates: a process that was killed and restarted is listed twice until its old lease ends.
   const list = (folder: string): MemberList => [
     ...new Set(view.membersIn(folder).flatMap(({ address }) => (address ? formatAddress(address) : []))),
   ];

@@ -18,11 +18,11 @@ import type { ClusterStore } from "./store.js";
 import { bindingOf } from "./takeover.js";
 import { View } from "./view.js";
 
-// A cluster is some records in a store. Each process has a View, which is its copy of them, and a Membership,
-// which keeps its own there under a Lease. A ShardHost owns keys, and a KeyRouter finds their owners.
+// A cluster is some records in a store. Each process has a View, which is its copy of them, and a Membership, which
+// keeps its own records there under a Lease. A ShardHost owns keys, and a KeyRouter finds their owners.
 
 export interface ClusterOptions {
-  /** The processes with one name and one store make a cluster. */
+  /** The cluster's name. The processes with the same name and store make one cluster. */
   readonly name: string;
   /** Where members and owners are recorded. A `memoryStore()` joins only the envs that are given that very object. */
   readonly store: ClusterStore;
@@ -51,7 +51,7 @@ type Endpoint = Parameters<RpcEnv["setupEndpoint"]>[1];
 /** One env's place in a cluster. */
 export interface Cluster extends AsyncDisposable {
   readonly name: string;
-  /** This process as a member. It is undefined while the process has no lease, and has a new id after that. */
+  /** This process as a member. It is undefined while the process has no lease, and has a new id once it rejoins. */
   readonly self: ClusterMember | undefined;
   /** The members as the store last listed them. */
   readonly members: readonly ClusterMember[];
@@ -139,7 +139,7 @@ class JoinedCluster implements Cluster {
   readonly #hosts = new Map<string, ShardHost>();
   readonly #routers = new Map<string, KeyRouter>();
   readonly #groups = new Set<GroupRef>();
-  /** For each name that is announced, what ends the watch of its endpoint. */
+  /** For each announced name, the controller that ends the watch of its endpoint. */
   readonly #announced = new Map<string, AbortController>();
   readonly #closed = new AbortController();
   #leaving: Promise<void> | undefined;
@@ -301,7 +301,7 @@ class JoinedCluster implements Cluster {
   async leave(options: { readonly timeoutMs?: number | undefined } = {}): Promise<void> {
     checkOptions("leave", options, { timeoutMs: rules.duration });
     const { keepAlive, loopback, routing } = this.#extension.parts;
-    // The timers of a handoff do not hold the process open.
+    // Hold the process open while leaving, since the timers of a handoff do not.
     keepAlive.hold();
     const flushed = loopback.flushed();
     if (flushed) await flushed;

@@ -36,7 +36,7 @@ export interface ClusterMember {
 /** Where a member's env listens. */
 export interface Whereabouts {
   readonly address: RpcAddress | undefined;
-  /** The socket's id, and that of the env which has bound it. Absent if the socket has no id. */
+  /** The ids of the listening socket and of the env that has bound it. Absent if the socket has no id. */
   readonly binding: { readonly socket: string; readonly env: string } | undefined;
 }
 
@@ -44,10 +44,10 @@ export function prefixOf(cluster: string): string {
   return `/flintwire/${cluster}/`;
 }
 
-/** The one key under the prefix that is in no folder. */
+/** The key of the cluster's config record, which holds its format and number of shards. */
 export const CONFIG = "config";
 
-/** The folders under the prefix. Each record in them names a member, and ends with that member's lease. */
+/** The key prefixes of a cluster's records in the store. Each record names a member, and is deleted with its lease. */
 export const folders = {
   members: "members/",
   group: (endpoint: string): string => `groups/${encodeURIComponent(endpoint)}/`,

@@ -5,7 +5,7 @@ import type { Lease } from "./lease.js";
 
 /** What a keyed endpoint is told of this process's ownership of its key. */
 export interface Ownership {
-  /** Higher for each later owner of the key. Have your database refuse a write with a lower one than it has seen. */
+  /** A number that rises with each owner of the key. Have your database refuse writes with a lower one than it saw. */
   readonly epoch: bigint;
   /** Fires when this process no longer owns the key: after `onStop` in a handoff, and before it in a loss. */
   readonly signal: AbortSignal;
@@ -28,7 +28,7 @@ export class Grant implements Fence {
     this.record = record;
     this.ownership = Object.freeze({ epoch, signal: this.#lost.signal });
     this.#lease = lease;
-    // Every key of the shard shares the signal.
+    // Allow any number of listeners, since every key of the shard shares the signal.
     setMaxListeners(0, this.#lost.signal);
   }
 

@@ -87,7 +87,7 @@ export class KeyRouter implements KeyedRef {
     this.#stopListening = setup.view.listen((keys) => this.#changed(keys));
   }
 
-  /** The calls that wait for an owner. */
+  /** How many calls wait for an owner. */
   get waiting(): number {
     return this.#waiting.messages;
   }
@@ -132,8 +132,8 @@ export class KeyRouter implements KeyedRef {
   }
 
   /**
-   * Updates the shards whose records changed. The order tells a handoff, which deletes them first, from a lost
-   * lease.
+   * Updates the shards whose records changed. The order of `keys` tells a handoff, in which a shard's record is deleted
+   * before its owner's, from a lost lease.
    */
   #changed(keys: ReadonlySet<string>): void {
     const later = new Set(keys);

@@ -37,7 +37,7 @@ export class Lease {
     return new Lease(store, await store.grantLease(ttlMs), ttlMs, sentAt);
   }
 
-  /** Whether the lease still holds. It reads the clock, since a thawed process may run a handler before its timers. */
+  /** Whether the lease still holds. It reads the clock, as after a freeze a handler may run before any timer. */
   get isLive(): boolean {
     return clockMs() < this.#deadline;
   }

@@ -22,13 +22,13 @@ interface Wait {
 /** How long to wait to be listed in the store: long enough for the store to elect a new leader. */
 const LISTING_TIMEOUT_MS = 15_000;
 
-/** Keeps a process in its cluster. When a lease is lost, it joins again as a new member, with the same listings. */
+/** Keeps a process in its cluster. When its lease is lost, it joins as a new member, and writes its records again. */
 export class Membership {
   session: Session | undefined;
   lostLeases = 0;
   readonly #place: Place;
   readonly #settings: MemberSettings;
-  /** The folders in which this process is listed. */
+  /** The key prefixes in the store under which this process keeps a record, such as `members/`. */
   readonly #listings = new Set<string>();
   readonly #listeners = new Set<() => void>();
   readonly #left = new AbortController();
@@ -71,7 +71,7 @@ export class Membership {
     await this.list(folders.members);
   }
 
-  /** Resolves when the view shows this process in `folder`, or when `withdrawn` fires. */
+  /** Adds this process's record under `folder`. Resolves when our copy of the store shows it, or `withdrawn` fires. */
   async list(folder: string, withdrawn?: AbortSignal): Promise<void> {
     this.#listings.add(folder);
     this.session?.want(folder + this.session.member.id);
@@ -151,7 +151,7 @@ export class Membership {
         lastProblem = code;
       }
     }
-    // The store may still hold the old lease. It goes last, so that this process is never missing from a group.
+    // Revoke the old lease only once the new records exist, so that this process is never missing from a group.
     await Promise.all([...this.#listings].map((folder) => this.#whenListed(folder, { holdsProcess: false })));
     await this.#revoke(lost);
   }

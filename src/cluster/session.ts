@@ -19,8 +19,8 @@ const PARALLEL_WRITES = 16;
 /**
  * One member: a lease, and the records that are written under it.
  *
- * It is told which keys it wants, and writes until the view agrees. The answer to a write is never relied on,
- * since a write that failed may still land. A key that another member holds is taken when it falls free.
+ * It is told which keys it wants, and writes until our copy of the store shows them. A write's answer is never relied
+ * on, since a failed write may still take effect. A key that another member holds is taken once it is free.
  */
 export class Session {
   readonly member: ClusterMember;
@@ -28,7 +28,7 @@ export class Session {
   readonly #place: Place;
   readonly #binding: Whereabouts["binding"];
   readonly #wanted = new Set<string>();
-  /** The revision of each key that was given up. Its deletion may land at any time, so it is never held again. */
+  /** The revision of each record that we gave up. Its deletion may take effect at any time, so it is never reused. */
   readonly #dropped = new Map<string, bigint>();
   readonly #toReview = new Set<string>();
   #writers = 0;
@@ -52,7 +52,7 @@ export class Session {
     return revision === this.#dropped.get(key) ? undefined : revision;
   }
 
-  /** Whether the key may be this member's already, without the view showing it yet. */
+  /** Whether we want the key and our copy of the store shows no holder, so that it may be ours already. */
   isClaiming(key: string): boolean {
     return this.#wanted.has(key) && !this.#place.view.get(key);
   }

@@ -23,23 +23,23 @@ export interface HostSetup {
   readonly durable: DurableHost | undefined;
 }
 
-/** A host that stays hands over this many shards at a time. One that leaves has a deadline, and starts on all. */
+/** How many shards a host that stays hands over at a time. A leaving host has a deadline, and starts on all. */
 const MOVES_AT_ONCE = 8;
-/** How long a handoff first waits for its keys to stop: more than streams' grace period. Each later round doubles. */
+/** How long a handoff first waits for its keys to stop, which exceeds streams' grace period. Each retry doubles it. */
 const FIRST_ROUND_MS = 1250;
 /** How many more checks a leaving host waits for its keys, while the env awaits no reply. A hook may be using HTTP. */
 const QUIET_CHECKS = 40;
 const CHECK_MS = 100;
-/** Once a handoff's round is this long, the messages that a key has not begun go to its next owner. */
+/** Once a handoff's wait has doubled to this, the messages that a key has not begun go to its next owner. */
 const HURRIED_ROUND_MS = 10_000;
-/** After this part of its time, a leaving host starts no more waiting messages, to keep the rest for onStop. */
+/** The fraction of its time after which a leaving host starts no more queued messages, to keep the rest for onStop. */
 const UNHURRIED_PART = 2 / 3;
 
 /**
  * Owns this process's share of one keyed endpoint's shards: it claims them, and hands over those of others.
  *
- * No process leads. Each works out its own share from the list of hosts, and the store's `create` decides
- * between any that disagree. A grant always ends here before its record is dropped.
+ * No process leads. Each works out its own share from the list of hosts, and the store's `create` decides between any
+ * that disagree. A host stops serving a shard before it deletes the shard's record.
  */
 export class ShardHost {
   readonly #setup: HostSetup;
@@ -48,9 +48,9 @@ export class ShardHost {
   readonly #moveLog: MoveLog;
   readonly #grants = new Map<number, Grant>();
   readonly #toMove = new Set<number>();
-  /** The grants that start no new endpoint, because they are being handed over. */
+  /** The shards that we own but start no new endpoint in, because they are being handed over. */
   readonly #closed = new Set<Grant>();
-  /** Messages that wait to learn whether their shard is ours. */
+  /** For each shard, the messages that wait to learn whether this process owns it. */
   readonly #undecided = new Map<number, Waiters>();
   readonly #released = new Waiters();
   readonly #stopListening: (() => void)[];
@@ -75,7 +75,7 @@ export class ShardHost {
     return { keys: this.#family.size, shards: this.#grants.size, ...(durable && { durable }) };
   }
 
-  /** Resolves when the view shows none of this host's shards, so that callers can tell the handoff from a crash. */
+  /** Hands all shards over. Resolves once their records are gone, so that callers can tell this from a crash. */
   async leave(timeoutMs: number): Promise<void> {
     this.#leaveBy = clockMs() + timeoutMs;
     this.#setup.membership.unlist(folders.hosts(this.#setup.name));
@@ -83,7 +83,7 @@ export class ShardHost {
     const released = this.#whenReleased();
     if (await finishesWithin(timeoutMs * UNHURRIED_PART, released)) return;
     for (const grant of this.#grants.values()) this.#family.hurry(grant);
-    // Two keys whose onStop hooks ask each other would otherwise both be cut off.
+    // Fail our asks that wait for a stopped key, or two keys whose onStop hooks ask each other would both time out.
     const text =
       "The key has stopped, and this process has too little time left to wait for its next endpoint";
     this.#family.failWaitingAsks(this.#setup.parts.local.peer, new RpcError("TIMEOUT", text));
@@ -101,7 +101,7 @@ export class ShardHost {
     return this.#setup.membership.session;
   }
 
-  /** The grant for a key's shard, or a promise while the shard is being claimed or handed over. Throws if not ours. */
+  /** Our ownership of a key's shard, or a promise while it is being claimed or handed over. Throws if not ours. */
   #fenceFor(key: string): Grant | Promise<void> {
     checkOption("key", key, keyRule);
     const shard = shardOf(key, this.#setup.shards);
@@ -137,7 +137,7 @@ export class ShardHost {
     this.#startMoves();
   }
 
-  /** Brings one shard in line with the view and with the shards assigned to us. */
+  /** Claims, starts to serve or gives up one shard, to match the store's records and the shards assigned to us. */
   #review(shard: number): void {
     const session = this.#session;
     const key = this.#folder + shard;
@@ -192,7 +192,7 @@ export class ShardHost {
     this.#startMoves();
   }
 
-  /** Resolves when the shards have no endpoint. It does in the end, since hookTimeoutMs bounds each step of a stop. */
+  /** Stops the shards' endpoints, and resolves when all have ended. hookTimeoutMs bounds each step of a stop. */
   async #drain(grants: readonly Grant[]): Promise<void> {
     const { clock } = this.#setup.parts.routing.parts;
     for (let roundMs = FIRST_ROUND_MS; ; roundMs *= 2) {
@@ -200,13 +200,13 @@ export class ShardHost {
       const stopped = Promise.all(grants.map((grant) => this.#family.stop(grant)));
       if (roundMs >= HURRIED_ROUND_MS) for (const grant of grants) this.#family.hurry(grant);
       if (await finishesWithin(roundMs, stopped)) return;
-      // Reopening the shards costs another onStop, so a leaving host puts it off while no hook awaits a reply.
+      // Restarting keys for waiting messages costs another onStop, so a leaving host delays it while no ask is open.
       for (let checks = 0; this.#leaveBy && checks < QUIET_CHECKS && clock.pending === 0; checks++) {
         if (await finishesWithin(CHECK_MS, stopped)) return;
       }
-      // An endpoint that started now might not have the time to stop.
+      // Near the deadline, only wait: an endpoint that started now might not have the time to stop.
       if (clockMs() + 2 * roundMs > (this.#leaveBy ?? Infinity)) return void (await stopped);
-      // A handler or hook may be asking another key of these shards, so the messages that wait are let in.
+      // A handler or hook may be asking another key of these shards, so start endpoints for the waiting messages.
       this.#reopen(grants);
       await finishesWithin(roundMs / 4, stopped);
     }

@@ -91,7 +91,7 @@ export class ShardRoute extends ChoosingRoute<Owner> {
     if (reason) this.failWaiting(reason);
   }
 
-  /** The view may lag, so an owner that turns calls away is tried again after a pause, unless the view changes first. */
+  /** Pauses calls after the owner refuses one, since our copy of the store may lag. A new owner ends the pause. */
   override attemptEnded(attempt: RoutedAttempt<Owner>, failure: unknown): void {
     const { destination: owner, goneBecause } = attempt;
     if (goneBecause && owner === this.owner && !this.#pausedBy) {

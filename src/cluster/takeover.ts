@@ -8,7 +8,7 @@ import type { View } from "./view.js";
 
 const envIds = new WeakMap<object, string>();
 
-/** Identifies an env's hold on its socket. The env's id keeps one that joins twice from ending its own lease. */
+/** Identifies a socket and the env that has bound it. The env's id keeps one that joins twice from ending its lease. */
 export function bindingOf(env: object, socket: string | undefined): Whereabouts["binding"] {
   const id = envIds.get(env) ?? randomBytes(8).toString("hex");
   envIds.set(env, id);

@@ -3,7 +3,7 @@ import { backoffMs, pause } from "../common/waiting.js";
 import { type ClusterMember, CONFIG, folders, KNOWN_FOLDER, readMember } from "./format.js";
 import { type ClusterStore, RevisionWentBack, type StoreChange, type StoreEntry } from "./store.js";
 
-/** An entry in one of the folders. One that is damaged names no member, and still takes up its key. */
+/** A record in the store that names a member. A damaged record names none, but still takes up its key. */
 export type MemberRecord =
   | {
       readonly revision: bigint;

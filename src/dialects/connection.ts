@@ -28,7 +28,7 @@ export interface ConnectionSetup {
   readonly payloads: Payloads;
   readonly letters: DeadLetters;
   readonly keepAlive: KeepAlive;
-  /** Posts one of the peer's messages. Returns the backlog that it waits in, or undefined if it was refused. */
+  /** Queues a peer's message in its inbox. Returns the backlog that it waits in, or undefined if it was refused. */
   deliver(message: InboxMessage): Backpressure<MessageSource> | undefined;
   closed(connection: Connection, reason: RpcError): void;
 }
@@ -49,7 +49,7 @@ const PROBE_BYTES = 1024;
 /** A pipe whose peer is known. A subclass speaks one dialect over it. */
 export abstract class Connection implements ChannelListener, MessageSource, ReplyReader {
   abstract readonly dialect: "native" | "spark";
-  /** Whether the peer answers a routed send, keeps a sequence's order, and takes an idempotency key. */
+  /** Whether the peer acknowledges group and key sends, keeps such calls in order, and takes an idempotency key. */
   readonly hasRouting: boolean = false;
   readonly client: TransportClient;
   readonly peer: Peer;
@@ -58,7 +58,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   pendingAsks = 0;
   /** Counts the application messages in both directions, to tell whether the connection is in use. */
   activity = 0;
-  /** The peer has said that it is shutting down. */
+  /** Whether the peer has said that it is shutting down. */
   isPeerDraining = false;
   readonly transmitter: Transmitter;
   readonly goodbye = new Goodbye();
@@ -77,11 +77,11 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.#setup = setup;
   }
 
-  /** Whether a message to the endpoint can be written now. If not, the outbox is flushed when it may be. */
+  /** Whether a message to the endpoint can be written now. If not, the outbox is flushed once one can. */
   abstract canWrite(endpoint: string): boolean;
   /**
-   * `writeSend` and `writeAsk` take a value or a Snapshot, and throw if it cannot travel. A message that must
-   * wait, for its size or its streams, is returned as a Snapshot, and the outbox is flushed when it may go.
+   * `writeSend` and `writeAsk` take a value or a Snapshot (an encoded copy), and throw if it cannot be sent. A message
+   * that must wait, for credit or for streams, is returned as a Snapshot, and the outbox is flushed once it can go.
    */
   abstract writeSend(
     to: EndpointAddress,
@@ -191,7 +191,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     return ended;
   }
 
-  /** Whether our messages in this lane may be written now. If not, the outbox is flushed when they may. */
+  /** Whether our messages in this queue for the link can be written now. If not, the outbox is flushed later. */
   protected takeTurn(lane: string): boolean {
     return this.transmitter.takeTurn(LaneKind.messages, lane, this.#flushOutbox);
   }
@@ -213,14 +213,14 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
     this.transmitter.transmit(LaneKind.replies, endpoint, FrameType.RpcResponse, idHigh, idLow, body);
   }
 
-  /** Posts one of the peer's messages to its inbox. The content is the rest of `body`. */
+  /** Queues one of the peer's messages in its inbox. The content is the rest of `body`. */
   protected deliver(message: InboxMessage, body: ByteReader): Backpressure<MessageSource> | undefined {
     message.hold(body);
     this.#inProgress++;
     return this.#setup.deliver(message);
   }
 
-  /** Refuses a message without posting it to an inbox. */
+  /** Refuses a message without queueing it in an inbox. */
   protected turnAway(message: InboxMessage, body: ByteReader, reason: RpcError): void {
     message.hold(body);
     this.#inProgress++;

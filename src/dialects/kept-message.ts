@@ -12,10 +12,10 @@ import {
 import type { Payloads } from "./payloads.js";
 import type { Snapshot } from "./snapshot.js";
 
-/** A longer string is encoded at once, so that one past the limit is refused at the call. */
+/** The longest string that is kept as it is. A longer one is encoded, so one past the limit is refused at the call. */
 const SHORT_STRING = 256;
 
-/** A routed call's message, encoded at the call. A value that cannot change is kept as it is. */
+/** The message of a call to a group or key, encoded at the call for retries. An immutable value is kept as it is. */
 export class EncodedMessage implements KeptMessage {
   readonly size: number;
   readonly #payloads: Payloads;
@@ -65,8 +65,8 @@ export class EncodedMessage implements KeptMessage {
 }
 
 /**
- * One stream of a routed call. Each attempt carries a stand-in for it, and only the latest may read.
- * A peer cancels the streams of a message that it refuses, so a cancel before any read waits for the call's end.
+ * One stream in a call that may be retried. Each attempt carries a stand-in for it, and only the latest may read. A
+ * peer cancels the streams of a message that it refuses, so a cancel before any read waits for the call's end.
  */
 class KeptStream {
   wasRead = false;

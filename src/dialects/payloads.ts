@@ -22,7 +22,7 @@ function isAttachment(value: object): boolean {
   if (value instanceof EndpointRef || value instanceof JavaObject) return true;
   if (isRef(value)) throw new TypeError("a ref from another copy of flintwire cannot travel: send its uri");
   if (!isStream(value)) return false;
-  // A stream is guarded as soon as it is seen, since its message may wait for a connection or never be sent.
+  // Catch a stream's errors as soon as it is seen, since its message may wait for a connection or never be sent.
   guardStream(value);
   return true;
 }

@@ -1,8 +1,8 @@
 import { ByteReader } from "../common/bytes.js";
 
 /**
- * Most messages open with the same bytes as the one before: its envelope, or its endpoint's name.
- * Comparing those is far cheaper than decoding them again.
+ * Caches the parse of a message's first bytes (its envelope, or its endpoint's name), which most often repeat.
+ * Comparing those bytes is far cheaper than decoding them again.
  */
 export class RepeatedPrefix<T> {
   readonly #parse: (reader: ByteReader) => T;

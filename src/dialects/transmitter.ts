@@ -16,14 +16,14 @@ import { FrameType } from "../wire/frames.js";
 export const LaneKind = { messages: "m", replies: "r", stream: "s" } as const;
 type LaneKind = (typeof LaneKind)[keyof typeof LaneKind];
 
-/** A stream's lane goes by the stream's id alone, which spares each of its items a string. */
+/** The scheduler's key for a queue. A stream's is its id alone, so that no string is built for each item. */
 function keyOf(kind: LaneKind, name: string | number): LaneKey {
   return kind === LaneKind.stream ? name : kind + name;
 }
 
-/** With this much unsent in the pipe, the lanes wait. */
+/** With this many bytes unsent in the pipe, further frames are queued. */
 const PIPE_BYTES = 1024 * 1024;
-/** Handlers that are running cannot be held back, so their replies may pass `maxUnsentBytes` this many times. */
+/** How many times `maxUnsentBytes` the unsent replies may reach, since running handlers cannot be held back. */
 const REPLY_ALLOWANCE = 4;
 
 /** A frame that waits for its turn. */
@@ -80,7 +80,7 @@ export class Transmitter implements Wire<QueuedFrame> {
     this.#client.wantDrain();
   }
 
-  /** Whether the lane may write now. If not, it is queued, and `resume` is called with its name in its turn. */
+  /** Whether the named queue may write now. If not, `resume` is called with its name when its turn comes. */
   takeTurn(kind: LaneKind, name: string, resume: (name: string) => void): boolean {
     if (this.scheduler.isClear || this.scheduler.isTurnOf(kind + name)) return true;
     this.scheduler.awaitTurn(kind + name, () => resume(name));
@@ -136,7 +136,7 @@ export class Transmitter implements Wire<QueuedFrame> {
     else this.#client.writeOneWay(record);
   }
 
-  /** Resolves when no lane waits. */
+  /** Resolves when no frame waits for its turn. */
   async flushed(): Promise<void> {
     while (this.#isBusy) await this.#idle.wait();
   }

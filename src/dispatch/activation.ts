@@ -33,14 +33,14 @@ export interface ActivationSetup {
   readonly after: Promise<void> | undefined;
 }
 
-/** One endpoint of a key, from its making to its end. It checks the fence around the user's code, and tells KeyLife. */
+/** One endpoint of a key, from start to stop. Around the user's code it checks that this process still owns the key. */
 export class Activation implements Endpoint, StreamKeeper {
   readonly life: KeyLife<Fence>;
   readonly fence: Fence;
   readonly inbox: Inbox;
   usedAt: number = clockMs();
   hasEnded = false;
-  /** False if the endpoint was abandoned, or lost its fence before it had stopped. */
+  /** False if the endpoint was abandoned, or this process lost the key before the endpoint had stopped. */
   hasEndedCleanly = false;
   readonly #delegate: ActivationDelegate;
   #after: Promise<void> | undefined;
@@ -89,7 +89,7 @@ export class Activation implements Endpoint, StreamKeeper {
     return this.#endpoint?.runHook(hook, context);
   }
 
-  /** Discards the endpoint if its fence is lost. */
+  /** Stops the endpoint, with no further message begun, if this process no longer owns its key. */
   checkFence(): void {
     if (!this.hasEnded && this.fence.check()) this.discard();
   }
@@ -192,7 +192,7 @@ export class Activation implements Endpoint, StreamKeeper {
       this.#delegate.started(this);
       return outcome;
     } catch (cause) {
-      // Check the fence first: its loss may be what broke the start, and its error sends the callers elsewhere.
+      // Check ownership first: losing the key may be what broke the start, and that error sends the callers elsewhere.
       this.checkFence();
       if (!this.hasEnded) this.life.startFailed(startFailed(this.name, cause));
       throw cause;
@@ -232,7 +232,7 @@ export class Activation implements Endpoint, StreamKeeper {
     );
   }
 
-  /** Throws in place of the answer, be that a reply or an error, if the fence was lost while the handler ran. */
+  /** Throws in place of the reply or error if this process lost the key while the handler ran. */
   #handlerEnded(kind: "ask" | "send"): void {
     this.usedAt = clockMs();
     const lost = kind === "ask" ? this.fence.check() : undefined;

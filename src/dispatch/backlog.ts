@@ -4,7 +4,7 @@ import { type Load, loadOf, reaches } from "../flow/load.js";
 import { BodyStore } from "./body-store.js";
 import { InboxMessage, type MessageSource } from "./inbox-message.js";
 
-/** A hook's turn in an inbox. */
+/** A call of a hook, waiting in an inbox for its turn. */
 export type HookCall = () => unknown;
 
 /** Messages from a peer that is not reading its replies. Running them would only pile up more. */
@@ -17,20 +17,20 @@ interface SetAside {
 export interface SharedLoad {
   messages: number;
   bytes: number;
-  /** The size of the sends whose handlers are running. Every key can have one, so they add to the crowd. */
+  /** The size of the sends whose handlers are running. Every key can have one, so they count as waiting bytes. */
   runningBytes: number;
-  /** With this much waiting in the family, every backlog that holds a message counts as crowded. */
+  /** With this much waiting in the family, every backlog that holds a message slows its senders. */
   readonly crowded: Load;
 }
 
-/** With this many messages waiting in a family, a key's first message gets no buffer page, which it would waste. */
+/** With this many messages waiting in a family, a key's first message is copied alone, not into a mostly empty page. */
 const MANY_WAITING = 64;
 
 /** What waits in one inbox, in order, and how much that is. */
 export class Backlog implements Load {
   messages = 0;
   bytes = 0;
-  /** The inbox that reads this backlog. It is told when messages that were set aside may run again. */
+  /** The inbox that reads this backlog. It is told when a peer's postponed messages may run again. */
   reader: { advance(): void } | undefined = undefined;
   /** How many hooks wait. They are counted so that an idle backlog need not touch its queue to know it is empty. */
   #hooks = 0;
@@ -41,7 +41,7 @@ export class Backlog implements Load {
   readonly #family: SharedLoad | undefined;
   readonly #setAsideLoad = { messages: 0, bytes: 0 };
   #setAside: Map<MessageSource, SetAside> | undefined;
-  /** Each sender's newest message that joined the backlog while it was crowded, until that message's turn comes. */
+  /** Each sender's newest message that arrived while the backlog was long. The sender waits until that one has run. */
   #newest: Map<MessageSource, InboxMessage> | undefined;
   readonly #awaitingRoom = new Wakeups<MessageSource>();
 
@@ -74,7 +74,7 @@ export class Backlog implements Load {
     return item.isCongested ? undefined : item;
   }
 
-  /** Whether the sender should wait. Only its own messages hold it, so no flood can shut it out. */
+  /** Whether the sender should wait. Only its own queued messages count, so others' floods cannot shut it out. */
   holdsBack(source: MessageSource): boolean {
     return this.isCrowded && this.#newest?.has(source) === true;
   }
@@ -84,7 +84,7 @@ export class Backlog implements Load {
     return this.#awaitingRoom.add(source, resume);
   }
 
-  /** Whether the sender must be refused. Set-aside messages count against other senders only beyond `limit`. */
+  /** Whether the sender must be refused. A slow reader's postponed messages count against others only past `limit`. */
   isFullFor(source: MessageSource, limit: Load): boolean {
     if (this.#family && reaches(this.#family, limit)) {
       // A key with nothing waiting has a reserve, so that a flood over other keys cannot shut it out.
@@ -139,7 +139,7 @@ export class Backlog implements Load {
     this.#queue.unshift(call);
   }
 
-  /** Takes the next message or hook. Returns undefined if the next message had to be set aside. */
+  /** Takes the next message or hook. Returns undefined if it was postponed, as its sender is not reading replies. */
   shift(): InboxMessage | HookCall | undefined {
     const next = this.#queue.shift();
     if (typeof next === "function") this.#hooks--;
@@ -173,7 +173,7 @@ export class Backlog implements Load {
     this.settle();
   }
 
-  /** Visits the messages that are not set aside. */
+  /** Visits the messages, except those postponed because their sender is not reading its replies. */
   forEach(visit: (message: InboxMessage) => void): void {
     for (let index = 0; index < this.#queue.length; index++) {
       const item = this.#queue.at(index);
@@ -181,7 +181,7 @@ export class Backlog implements Load {
     }
   }
 
-  /** Gives the reader and its hooks to `next`, and keeps the messages. */
+  /** Moves the inbox that reads this backlog, and the waiting hooks, to `next`. The messages stay here. */
   handOver(next: Backlog): void {
     next.reader = this.reader;
     this.reader = undefined;

@@ -12,7 +12,7 @@ export interface ContextInbox extends SelfInbox {
   readonly env: object;
   readonly stopping: AbortSignal;
   requestStop(): void;
-  /** Frees the slot of a handler that replies later. */
+  /** Lets the inbox start another message while this message's handler goes on, and replies later. */
   detach(message: InboxMessage): void;
 }
 
@@ -61,7 +61,7 @@ export class HandlerContext extends HookContext {
     this.#message = message;
   }
 
-  /** Frees the handler's slot in its inbox. The method is static, so that handlers do not see it on their context. */
+  /** Lets the inbox start another message while this handler goes on. Static, so that handlers do not see it. */
   static detach(context: HandlerContext): void {
     HookContext.inboxOf(context).detach(context.#message);
   }

@@ -46,7 +46,7 @@ export interface Left {
   running: number;
 }
 
-/** Maps each endpoint's name to its inbox, and posts messages and network events there. */
+/** Maps each endpoint's name to its inbox, and queues messages and network events there. */
 export class Dispatcher implements InboxDelegate {
   readonly capacity: Capacity;
   readonly env: object;
@@ -55,9 +55,9 @@ export class Dispatcher implements InboxDelegate {
   readonly events: DispatcherEvents;
   readonly loop = new MessageLoop();
   readonly slowHandlers: SlowHandlers;
-  /** A closed family stays until its last endpoint has ended. */
+  /** The env's families. A closed family stays until its last endpoint has ended. */
   readonly families = new Set<Family>();
-  /** Counts the endpoints of families that were abandoned, or lost their fence before they had stopped. */
+  /** Counts the keyed endpoints that were abandoned, or whose key this process lost before they had stopped. */
   abandonedKeys = 0;
   readonly #byPrefix = new Map<string, Family>();
   readonly #endpoints = new Map<string, EndpointData>();
@@ -110,7 +110,7 @@ export class Dispatcher implements InboxDelegate {
     return inbox;
   }
 
-  /** Posts network events to the endpoint from now on, if it has hooks for them. */
+  /** Queues network events for the endpoint from now on, if it has hooks for them. */
   listen(inbox: Inbox): void {
     const listener = NetworkEvents.for(inbox, inbox.endpoint);
     if (listener) this.#listeners.set(inbox.ref.name, listener);
@@ -150,8 +150,8 @@ export class Dispatcher implements InboxDelegate {
   }
 
   /**
-   * Posts the message, or refuses it. Returns the backlog of the inbox that took it.
-   * A sender that credit governs brings its own `limit`.
+   * Queues the message in its inbox, or refuses it. Returns the backlog of the inbox that took it. `limit` replaces the
+   * inbox's usual limit, for a sender that credit already slows.
    */
   post(message: InboxMessage, limit?: Load): Backlog | undefined {
     const room = limit ?? this.#limitFor(message);
@@ -184,7 +184,7 @@ export class Dispatcher implements InboxDelegate {
     if (this.#exported.delete(name)) this.#exportsChanged();
   }
 
-  /** Posts a network event to every endpoint that listens, unless the env is shutting down. */
+  /** Queues a network event for every endpoint that listens, unless the env is shutting down. */
   postToAll(post: (listener: NetworkEvents) => void): void {
     if (this.#state === "open") for (const listener of this.#listeners.values()) post(listener);
   }
@@ -252,7 +252,7 @@ export class Dispatcher implements InboxDelegate {
     while (!inboxes.every((inbox) => inbox.isIdle)) {
       for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
     }
-    // Endpoints that owe detached replies stop first, since their onStop may be what ends that work.
+    // Endpoints whose handlers returned detached() and still owe replies stop first: their onStop may end that work.
     await Promise.all([this.#drainFamilies(), this.#retire(inboxes.filter((inbox) => inbox.unfinished > 0))]);
   }
 

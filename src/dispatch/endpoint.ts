@@ -31,8 +31,8 @@ export interface Endpoint {
   /** `handle` and `runHook` may return a promise, or a DetachedReply. */
   handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown;
   runHook(hook: Hook, context: HookContext): unknown;
-  /** Called before each turn while messages wait. An endpoint that may no longer answer has them taken away. */
+  /** Called before each turn while messages wait. If this process has lost the key, it takes them out of the inbox. */
   checkFence?(): void;
-  /** Called when messages wait for a free slot, so that the endpoint can prepare them. They stay in the inbox. */
+  /** Called when messages wait for a running handler, so that the endpoint can prepare them. They stay in the inbox. */
   prefetch?(backlog: Backlog): void;
 }

@@ -3,9 +3,9 @@ import type { RpcError } from "../common/errors.js";
 import type { Endpoint } from "./endpoint.js";
 import type { InboxMessage } from "./inbox-message.js";
 
-/** The right of some endpoints to answer, which they may lose at any moment. */
+/** A check that this process still owns some keys. Their endpoints may answer only while it passes. */
 export interface Fence {
-  /** Why the right is lost, or nothing while it holds. It is called before each handler and each reply. */
+  /** Returns an error if the keys are no longer ours. It is called before each handler and each reply. */
   check(): RpcError | undefined;
 }
 
@@ -17,7 +17,7 @@ export interface KeyHandle {
   discard(): void;
   /** Has `listener` called when the endpoint has stopped, has failed to start, or is abandoned. */
   onEnd(listener: () => void): void;
-  /** The message that many places from the front of the inbox, if that is known. */
+  /** The message at `index` from the front of the inbox, if that is known. */
   waitingAt(index: number): InboxMessage | undefined;
 }
 
@@ -31,7 +31,7 @@ export interface FamilySetup {
   /** Whether the endpoints are durable. Only those take an ask that has an idempotency key. */
   readonly isDurable: boolean;
   refTo(name: string): EndpointRef;
-  /** The fence for an endpoint that starts now, or a promise after which to ask again. It throws to refuse. */
+  /** The ownership check for an endpoint that starts now, or a promise after which to ask again. Throws to refuse. */
   fenceFor(name: string): Fence | Promise<void>;
   /** Sends on to the key's next owner what an endpoint sent to `context.self` during its handoff. */
   readonly passOn: ((message: InboxMessage) => void) | undefined;

@@ -19,10 +19,10 @@ const SWEEPS_PER_IDLE_TIME = 4;
 const EVICTION_SAMPLE = 16;
 /** The most endpoints that one eviction looks at, so that a flood of new keys cannot scan all for each message. */
 const LONGEST_SEARCH = 1024;
-/** Stops begin in the message loop, this many in a turn, so that each batch is at work before the next begins. */
+/** How many endpoints begin to stop in one turn of the message loop, so that each batch runs before the next. */
 const STOPS_PER_TURN = 32;
 
-/** Endpoints that are made at their first message, one for each key. They share one budget, and stop at one pace. */
+/** Endpoints that are made at their first message, one for each key. They share an inbox limit, and stop in batches. */
 export class Family implements KeyDelegate, Runnable {
   readonly setup: FamilySetup;
   readonly env: object;
@@ -41,13 +41,13 @@ export class Family implements KeyDelegate, Runnable {
   isClosed = false;
   readonly #dispatcher: Dispatcher;
   readonly #keys = new Map<string, Key>();
-  /** The endpoints that have not ended, by their fence. */
+  /** The endpoints that have not ended, grouped by the ownership check that they share. */
   readonly #activations = new Map<Fence, Set<Activation>>();
   readonly #toStop = new Queue<Activation>();
   /** The endpoints that were idle at the last sweep. Each stops in its turn if it is still idle. */
   readonly #idle = new Queue<Activation>();
   readonly #sweeper: NodeJS.Timeout | undefined;
-  /** Where the last search for room ended. */
+  /** Where the last search for an idle endpoint to evict ended. */
   #hand: Iterator<Key, undefined> | undefined;
   #hasOverrun = false;
   #drained: Promise<void> | undefined;
@@ -88,7 +88,7 @@ export class Family implements KeyDelegate, Runnable {
   post(message: InboxMessage, limit: Load): Backlog | undefined {
     const name = message.endpoint;
     const known = this.#keys.get(name);
-    // Check the fence first, so that if it is lost, the waiting messages are refused ahead of this new message.
+    // Check ownership first, so that if the key is lost, the waiting messages are refused ahead of this new message.
     known?.activation?.checkFence();
     const key = known?.life.accepts ? known : (this.#keys.get(name) ?? this.#newKey(name));
     const { backlog } = key;
@@ -103,12 +103,12 @@ export class Family implements KeyDelegate, Runnable {
     return backlog;
   }
 
-  /** Stops the endpoints that are behind `fence` now, and resolves when they have ended. */
+  /** Stops the endpoints that share the ownership check `fence`, and resolves when they have ended. */
   stop(fence: Fence): Promise<void> {
     return this.#stopAll([...(this.#activations.get(fence) ?? [])]);
   }
 
-  /** The endpoints behind `fence` stop without the messages that they have not begun, which wait for the next. */
+  /** Stops the endpoints that share `fence` ahead of their queued messages, which wait for each key's next endpoint. */
   hurry(fence: Fence): void {
     const behind = [...(this.#activations.get(fence) ?? [])].filter(
       ({ inbox }) => inbox.backlog.messages > 0,

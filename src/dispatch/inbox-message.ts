@@ -13,7 +13,7 @@ import type { PeerIdentity } from "../transport/authenticator.js";
 export interface MessageSource {
   readonly peer: Peer;
   readonly identity: PeerIdentity | undefined;
-  /** True while this endpoint's replies pile up unread. The source's asks are then set aside until `whenClear`. */
+  /** True while the sender is not reading this endpoint's replies. Its asks are then postponed until `whenClear`. */
   isCongested?(endpoint: string): boolean;
   whenClear?(endpoint: string, resume: () => void): void;
   /** Fills in `content` and `metadata`, or throws an RpcError. */
@@ -25,7 +25,7 @@ export interface MessageSource {
   refuse(message: InboxMessage, error: RpcError): void;
   /** Called when the message's handler has thrown, and so will read no more of its streams. */
   handlerThrew?(message: InboxMessage): void;
-  /** Called when the message's handler has freed the inbox, and will reply later. */
+  /** Called when the message's handler has returned detached(), and so will reply later. */
   detached?(message: InboxMessage): void;
   /** Called once the message is finished, whether it was answered, refused or dropped. */
   finished(message: InboxMessage): void;
@@ -33,7 +33,7 @@ export interface MessageSource {
 
 /** The work that a message has been passed on to, such as a thread's. */
 export interface Handover {
-  /** Makes sure that the work never starts. False if it has. */
+  /** Makes sure that the work never starts. Returns false if it has started already. */
   recall(): boolean;
   abort(reason: RpcError): void;
 }
@@ -44,11 +44,11 @@ export interface ReplyStream {
   release(reason: RpcError): void;
 }
 
-/** Hears of the streams in an endpoint's replies. */
+/** Is told when the streams in an endpoint's replies open and close. */
 export interface StreamKeeper {
   streamOpened(stream: ReplyStream): void;
   streamClosed(stream: ReplyStream): void;
-  /** Called before each item is sent. It releases the streams if their endpoint may no longer answer. */
+  /** Called before each item is sent. It fails the streams if this process no longer owns their endpoint's key. */
   checkFence(): void;
 }
 
@@ -64,7 +64,7 @@ export class InboxMessage implements Slotted {
   end = 0;
   content: unknown = undefined;
   metadata: Metadata | undefined = undefined;
-  /** The refs and streams in the content. From a thread, until it is read: what came beside its bytes. */
+  /** The refs and streams in the content. For an unread message from a thread: the objects sent beside its bytes. */
   attachments: readonly unknown[] | undefined = undefined;
   arrivedAt = 0;
   /** When the message's handler began. */
@@ -77,7 +77,7 @@ export class InboxMessage implements Slotted {
   idLow = 0;
   slot = 0;
   started = false;
-  /** Whether the message's handler has one of the inbox's slots. */
+  /** Whether the message's handler counts against the endpoint's `concurrency`. */
   holdsSlot = false;
   finished = false;
   abortReason: RpcError | undefined = undefined;
@@ -90,9 +90,9 @@ export class InboxMessage implements Slotted {
   declare isRepeated?: boolean;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;
-  /** Where each item of the reply's streams waits for the key's commits. Only a durable endpoint sets this. */
+  /** Holds back each item of the reply's streams until the key's writes have committed. Only for durable endpoints. */
   declare gate?: StreamGate;
-  /** Only a send to a key has it. The backlog that counts it while its handler runs. */
+  /** The backlog that counts this message while its handler runs. It is set only for a send to a key. */
   declare countedIn?: { handlerEnded(message: InboxMessage): void } | undefined;
   #controller: AbortController | undefined = undefined;
 

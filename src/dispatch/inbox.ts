@@ -44,7 +44,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   runMs = 0;
   isScheduled = false;
   isWatched = false;
-  /** False for a thread whose endpoint has other threads too, which can answer what this one asks itself. */
+  /** False in one of an endpoint's several threads, where another thread can answer an ask to `context.self`. */
   isAlone = true;
   readonly #delegate: InboxDelegate;
   // The fields below are made on first use, so that thousands of idle inboxes stay small.
@@ -80,7 +80,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return this.#delegate.env;
   }
 
-  /** Messages whose handlers have begun and not ended, detached ones included. */
+  /** How many handlers have begun and not ended, including those that returned detached(). */
   get unfinished(): number {
     return this.#unfinished?.size ?? 0;
   }
@@ -89,7 +89,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return this.#unfinished?.toArray() ?? [];
   }
 
-  /** Whether the inbox has stopped, and all the work that its handlers and hooks detached has ended. */
+  /** Whether the inbox has stopped, and all work that its handlers and hooks passed to detached() has ended. */
   get isRetired(): boolean {
     return this.#state === "stopped" && this.unfinished === 0 && this.#detachedHooks === 0;
   }
@@ -133,7 +133,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.advance();
   }
 
-  /** Gives `task` a turn and a slot, as a hook has. What an onError throws does not go to onError again. */
+  /** Queues `task` to run as a hook does. What an onError throws does not go to onError again. */
   postTask(task: Task, isOnError = false): void {
     this.backlog.pushHook(() => this.#runTask(task, isOnError ? "onError" : undefined));
     this.advance();
@@ -159,7 +159,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return backlog;
   }
 
-  /** Fires the hooks' signal. */
+  /** Aborts the signal that tells hooks and handlers that the endpoint is stopping. */
   announceStop(): void {
     this.lifecycle.announceStop(this.ref.name);
   }
@@ -200,7 +200,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     return left;
   }
 
-  /** Whether another handler may start. Detached handlers hold no slot, but count against maxRunningHandlers. */
+  /** Whether another handler may start. One that returned detached() counts only against maxRunningHandlers. */
   get #hasFreeSlot(): boolean {
     return this.#running < this.#slots && this.unfinished < this.#delegate.limits.maxRunningHandlers;
   }
@@ -219,7 +219,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.lifecycle.enter("failed", error);
   }
 
-  /** Takes the next step, if there is one to take. */
+  /** Schedules the next message or hook if one can run, or else goes on with a stop that has begun. */
   advance(): void {
     if (this.#hasFreeSlot && this.backlog.hasNext) this.#delegate.loop.schedule(this);
     else if (this.backlog.messages > 0) this.endpoint.prefetch?.(this.backlog);
@@ -231,7 +231,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     if (this.#state === "draining") {
       this.#slots = 1;
       this.postTask((context) => {
-        // The state changes only as onStop begins, so that the hook is posted again if `abandon` drops it.
+        // The state changes only as onStop begins, so that the hook is queued again if `abandon` drops it.
         this.#state = "closing";
         return this.endpoint.runHook({ name: "onStop" }, context);
       });
@@ -304,7 +304,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     );
   }
 
-  /** Frees the slot of a handler that has ended. A detached handler has none, but its end may still let others run. */
+  /** Lets the next message run once a handler has ended or returned detached(). It may be called for both. */
   #vacate(message: InboxMessage): void {
     if (!message.holdsSlot) {
       this.advance();
@@ -387,7 +387,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.advance();
   }
 
-  /** onError goes ahead of whatever else waits, as it belongs to the run that has just ended. */
+  /** Reports an error, and queues onError ahead of all else, since it belongs to the run that has just ended. */
   #threw(thrown: unknown, message?: InboxMessage, isReported = false): void {
     const endpoint = this.endpoint;
     const hasHook = endpoint.has("onError") && this.#state !== "stopped";

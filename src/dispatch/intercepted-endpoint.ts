@@ -93,7 +93,7 @@ class InterceptedRun {
   #replyIn(outcome: unknown, scope: CallScope): unknown {
     if (isThenable(outcome)) return Promise.resolve(outcome).then((value) => this.#replyIn(value, scope));
     if (outcome instanceof DetachedReply) {
-      // The inbox is freed now, while the interceptors go on to see the real reply.
+      // The inbox may start its next message now, while the interceptors wait for the real reply.
       HandlerContext.detach(this.#call.context);
       return this.#replyIn(outcome.promise, scope);
     }
@@ -101,7 +101,7 @@ class InterceptedRun {
   }
 }
 
-/** A local caller reads the reply's streams itself, and so would run them in its own scope. */
+/** Binds the reply's streams to the handler's async context, or a local caller would run them in its own. */
 function keptIn(scope: CallScope, reply: unknown): unknown {
   for (const stream of streamsOf(reply)) produceIn(scope, stream);
   return reply;

@@ -15,27 +15,27 @@ export type KeyState = "absent" | "starting" | "serving" | "stopping";
 /** The user's code that a start or a stop is waiting for. Each stage has hookTimeoutMs. */
 export type Stage = "create" | "onStart" | "handler" | "onStop";
 
-/** What a key's life can ask and have done. `Right` is the right to run the key here. */
+/** The questions and commands that KeyLife has for its key. `Right` is the proof that this process owns the key. */
 export interface KeyActions<Right> {
   readonly hasWaiting: boolean;
-  /** Gives the right, the reason why there is none, or nothing if a `review` follows once that is known. */
+  /** Returns proof that we own the key, an error if we do not, or undefined if `review` follows once that is known. */
   claim(): Right | RpcError | undefined;
   /** Begins to make an endpoint, which accepts the waiting messages. Returns the error if there is no room. */
   start(right: Right): RpcError | undefined;
   refuseWaiting(error: RpcError): void;
-  /** The endpoint accepts no more. It handles what it has, and then runs onStop. */
+  /** Makes the endpoint accept no more messages. It handles what it has, and then runs onStop. */
   beginStop(): void;
-  /** Puts the accepted messages that have not begun ahead of those that wait. */
+  /** Takes the endpoint's queued messages from it, and puts them ahead of those that wait for the next endpoint. */
   takeBack(): void;
   failAccepted(error: RpcError): void;
   /** Fires the endpoint's signals, and never runs its code again. */
   abandon(): void;
-  /** Warns that `stage` has run out of time, and returns the error for a start that it has failed. */
+  /** Warns that `stage` has run out of time. Returns the error that callers get if this fails the start. */
   overran(stage: Stage): RpcError;
   /** Has `timedOut` called after hookTimeoutMs, in place of any earlier deadline. */
   setDeadline(): void;
   clearDeadline(): void;
-  /** The key has no endpoint and no messages, so nothing need be kept. */
+  /** Deletes the key's record, since it has no endpoint and no messages. */
   forget(): void;
 }
 
@@ -44,7 +44,7 @@ export class KeyLife<Right> {
   state: KeyState = "absent";
   readonly #key: KeyActions<Right>;
   #stage: Stage | undefined = undefined;
-  /** The next endpoint is to start even if no message waits. */
+  /** Whether the next endpoint is to start even if no message waits. */
   #isWanted = false;
 
   constructor(key: KeyActions<Right>) {
@@ -95,7 +95,7 @@ export class KeyLife<Right> {
     this.#key.failAccepted(error);
   }
 
-  /** The endpoint stops once it has handled what it has accepted. */
+  /** Stops the endpoint once it has handled the messages that it has accepted. */
   stop(): void {
     if (!this.accepts) return;
     const isServing = this.state === "serving";
@@ -104,7 +104,7 @@ export class KeyLife<Right> {
     this.#key.beginStop();
   }
 
-  /** The endpoint stops, and begins no other message. With `isWanted`, another follows it even if none waits. */
+  /** Stops the endpoint ahead of its queued messages. With `isWanted`, a new one starts even if no message waits. */
   discard(isWanted = false): void {
     if (this.state === "absent") return;
     this.#isWanted ||= isWanted;
@@ -124,7 +124,7 @@ export class KeyLife<Right> {
     this.ended();
   }
 
-  /** The endpoint has run onStop, and has no detached work and no open stream. */
+  /** Called when the endpoint has run onStop, and has no work from detached() and no open stream left. */
   ended(): void {
     this.state = "absent";
     this.#stage = undefined;

@@ -6,8 +6,8 @@ import { Queue } from "../common/queue.js";
 /** How long handlers may keep the event loop before I/O and timers get a turn. */
 const SLICE_MS = 1;
 /**
- * Each message from a socket lengthens the slice by about what putting it in a queue would cost.
- * Handlers that are quicker than that then keep up with the socket, and never need the queue.
+ * How much each message from a socket adds to the handlers' time slice: about what queueing it would cost. Handlers
+ * that are quicker than that then keep up with the socket, and never need the queue.
  */
 const ARRIVAL_MS = 0.004;
 const LONGEST_SLICE_MS = 4;
@@ -19,14 +19,14 @@ export interface Runnable {
   runNext(now: number): void;
 }
 
-/** Gives ready inboxes one message each, in turn, and yields to the event loop after every slice. */
+/** Gives ready inboxes one message each, in turn, and yields to the event loop after each time slice. */
 export class MessageLoop {
   readonly #ready = new Queue<Runnable>();
   /** The loop's own async context. Without it, a handler would see the AsyncLocalStorage of whoever woke the loop. */
   readonly #scope = new AsyncResource("flintwire.MessageLoop");
   #sliceEnd = 0;
   #latestSliceEnd = 0;
-  /** The event loop has not turned since the slice began. */
+  /** Whether the event loop has yet to turn since the time slice began. */
   #awaitsTurn = false;
   #isRunning = false;
   #isWaking = false;
@@ -72,8 +72,8 @@ export class MessageLoop {
   }
 
   /**
-   * Whether the slice has time left. It counts wall time, so that async handlers' work between awaits counts too.
-   * A slice may span turns of the event loop, which spares a light load an immediate in each.
+   * Whether the time slice has time left. It counts wall time, so async handlers' work between awaits counts too. A
+   * slice may span turns of the event loop, so that a light load needs no setImmediate in each turn.
    */
   #hasTime(now: number): boolean {
     if (now < this.#sliceEnd) return true;

@@ -3,10 +3,10 @@ import type { Peer } from "../common/ref.js";
 import { type Endpoint, type Hook, NETWORK_HOOKS } from "./endpoint.js";
 import type { Inbox } from "./inbox.js";
 
-/** Peers that come and go must not grow a stuck inbox without end. */
+/** The most network events queued for one endpoint, so that peers that come and go cannot fill a stuck inbox. */
 const MAX_QUEUED_EVENTS = 100_000;
 
-/** Posts the network hooks of one endpoint. */
+/** Queues calls of one endpoint's onConnected, onDisconnected and onNetworkError hooks in its inbox. */
 export class NetworkEvents {
   readonly #inbox: Inbox;
   readonly #endpoint: Endpoint;

@@ -54,7 +54,7 @@ export interface SelfInbox {
   warn(text: string): void;
 }
 
-/** `context.self`, for the run of a handler or hook that has this context. */
+/** Makes `context.self` for one run of a handler or hook. `run` is that run's context. */
 export function selfRef(inbox: SelfInbox, run: object): EndpointRef {
   const { route, name, address } = inbox.ref;
   return new EndpointRef(new SelfCaller(inbox, run), route, name, address);

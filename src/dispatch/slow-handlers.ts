@@ -1,7 +1,7 @@
 import { clockMs, systemClock } from "../common/clock.js";
 import type { InboxMessage } from "./inbox-message.js";
 
-/** The longest time between two checks for slow handlers, and so for which a stopped inbox stays in memory. */
+/** The longest time between two checks for slow handlers. A stopped inbox may stay in memory for this long. */
 const LONGEST_PAUSE_MS = 500;
 
 export interface WatchedInbox {

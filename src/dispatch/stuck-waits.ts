@@ -11,8 +11,8 @@ function finishedBy({ handled, failed }: Inbox): number {
 }
 
 /**
- * Warns of a long wait for room while one of this env's own inboxes is crowded and stands still. Nobody can see
- * who awaits a promise, but that endpoint is the likely one. One look at the inboxes serves all the waits.
+ * Warns of a likely deadlock: a long `drained()` wait while one of this env's inboxes is full and finishes nothing.
+ * Nobody can see who awaits a promise, but that endpoint is the likely one. One check serves all the waits.
  */
 export class StuckWaits {
   readonly #dispatcher: Dispatcher;

@@ -15,7 +15,7 @@ type Definition = { readonly concurrency?: number } & {
 
 const LIKE_A_HOOK = /^(on[A-Z]|rec[ei]+ves?($|And))/;
 
-/** A handler may give the table another form of itself, which expects the message's `type` field. */
+/** The key under which a handler may hold a variant of itself for handler tables, whose messages have a `type`. */
 export const IN_TABLE: unique symbol = Symbol.for("flintwire.inTable");
 
 const handlersRule = rules.rule(

@@ -12,7 +12,7 @@ export { VERIFIER_NAME };
 const MAX_WAITING_QUESTIONS = 250_000;
 const LIVING_STATES = ENDPOINT_STATES.filter((state) => state !== "stopped");
 
-/** Asks for an endpoint's state, as soon as that is none of those in `past`. */
+/** A request for an endpoint's state. It is answered once the state is not one of those listed in `past`. */
 export interface WatchQuestion {
   readonly name: string;
   /** The endpoint's id from an earlier answer. Without it, the question is about whichever endpoint has the name. */
@@ -36,7 +36,7 @@ export function nameAskedOf(question: unknown): string | undefined {
 export class RpcEndpointVerifier implements Endpoint {
   readonly concurrency = 1;
   readonly #find: (name: string) => Lifecycle | undefined;
-  /** An endpoint gives up its name when it begins to stop, so a watch finds it again by its id. */
+  /** The watched endpoints by id. One gives up its name when it begins to stop, so a watch finds it again by id. */
   readonly #watched = new Map<unknown, Lifecycle>();
   readonly #ids = new WeakMap<Lifecycle, string>();
   /** Sets this env's ids apart from those of the env that had its address before. */

@@ -1,25 +1,25 @@
 import type { Limits } from "../common/limits.js";
 import { type Load, loadOf } from "./load.js";
 
-// An inbox holds at most twice its limit, in three parts: half a limit until it is crowded, one limit
-// for the connections' shares, and half a limit that it lends to senders who need more than their share.
+// An inbox holds at most twice its limit: half a limit before it slows its senders, one limit for the fixed share of
+// credit that each connection has, and half a limit of extra credit ("loans") for senders that need more.
 
 export const LARGEST_WINDOW: Load = { messages: 16_384, bytes: 4 * 1024 * 1024 };
 /** The most unconfirmed sends to one endpoint. It paces a loop of sends, which other senders wait behind. */
 export const MAX_SENDS_IN_WINDOW = 2048;
-/** Whatever waits in an inbox delays everyone else's calls, so senders are slowed early. */
+/** The most that may wait in an inbox before its senders are slowed. It is low, since a backlog delays every caller. */
 const LARGEST_CROWD: Load = { messages: 4096, bytes: 8 * 1024 * 1024 };
-/** Shares get smaller as connections are added, so that this many together stay under the limit. */
+/** How many connections get a fixed share of credit. Each share is smaller, so their sum stays under the limit. */
 const CONNECTIONS_WITH_A_SHARE = 12_000;
 
 export interface Capacity {
   /** `maxInboxMessages` and `maxInboxBytes`. */
   readonly limit: Load;
-  /** With this much waiting in an inbox, a sender gets no credit until its own messages have had their turn. */
+  /** The backlog at which an inbox is "crowded": a sender then gets no credit until its queued messages have run. */
   readonly crowded: Load;
   /** Like `crowded`, but for all the keys of a family together. */
   readonly familyCrowded: Load;
-  /** What a thread, which cannot borrow, may have on its way to one endpoint. No share is larger. */
+  /** The credit that a thread, which cannot ask for more, has for one endpoint. No connection's share is larger. */
   readonly window: Load;
 }
 
@@ -35,7 +35,7 @@ export function inboxCapacity(limits: Pick<Limits, "maxInboxMessages" | "maxInbo
   };
 }
 
-/** What the n-th connection may always have on its way to each endpoint: a tenth of the limit, divided by n. */
+/** The n-th connection's fixed share of credit for each endpoint: a tenth of the inbox limit, divided by n. */
 export function shareOf({ limit, window }: Capacity, n: number): Load {
   const divisor = n > CONNECTIONS_WITH_A_SHARE ? Infinity : 10 * n;
   return loadOf((unit) => Math.min(Math.floor(limit[unit] / divisor) || 0, window[unit]));

@@ -6,27 +6,27 @@ import { type Load, loadOf, NO_LOAD } from "./load.js";
 
 const SHARES_IN_WINDOW = 4;
 const SMALL_BYTES = 1024;
-/** A send that has waited this long may use a second window: the handlers that fill the first may be waiting for it. */
+/** How long a send waits before it may use a second window. The handlers that fill the first may be waiting for it. */
 const OVERDUE_MS = 2000;
 
 function windowOf(share: Load): Load {
   return loadOf((unit) => SHARES_IN_WINDOW * Math.max(1, share[unit]));
 }
 
-/** How much unpaid credit makes a receiver pay at once. A sender never waits with less than twice this unpaid. */
+/** How much owed credit for a family's keys is returned at once. A blocked sender is owed at least twice this. */
 export function familyDueAt(share: Load): Load {
   const window = windowOf(share);
   return loadOf((unit) => window[unit] / 8);
 }
 
 /**
- * How many windows may be unconfirmed before this message waits, at a key with nothing unconfirmed. A flood over
- * stuck keys fills only what its own kind may, so it holds up no small call and no ask that its handlers make.
+ * How many times the family's window may be unconfirmed before this message must wait, if its key has nothing
+ * unconfirmed. Small messages and asks get more, so that a flood of large sends to stuck keys does not block them.
  */
 export function windowsFor(bytes: number, isSend: boolean, hasLoan: boolean): number {
   if (bytes <= SMALL_BYTES) return 4;
   if (!isSend) return 3;
-  // A message that has waited for a loan would lose the loan while it waited again.
+  // A message that has been granted extra credit would lose that credit if it had to wait again.
   return hasLoan ? 2 : 1;
 }
 
@@ -35,9 +35,9 @@ export class FamilyWindow {
   #messages = 0;
   #bytes = 0;
   readonly #window: Load;
-  /** The account of a key with many bytes unconfirmed. It is left out, so that one huge message blocks no other key. */
+  /** What is unconfirmed at the key with the most bytes. It is not counted, so one huge message blocks no other key. */
   #largest = NO_LOAD;
-  /** The keys that wait with nothing unconfirmed, by their `windowsFor`. Any other is resumed by its own payment. */
+  /** The blocked keys with nothing unconfirmed, by `windowsFor`. Other keys resume when their own credit returns. */
   readonly #waiting = new Map<number, Set<string>>();
   #overdue = new Set<string>();
   #cancelTimer: (() => void) | undefined;
@@ -50,7 +50,7 @@ export class FamilyWindow {
     this.#resume = resume;
   }
 
-  /** Keys with something unconfirmed share half of the window, and none may take more of that than it leaves free. */
+  /** Whether a key with `own` unconfirmed may write more. Such keys share half the window, and leave room free. */
   allowsMore(own: Load): boolean {
     const window = this.#window;
     return this.#messages + own.messages < window.messages / 2 && this.#bytes + own.bytes < window.bytes / 2;
@@ -65,7 +65,7 @@ export class FamilyWindow {
     return false;
   }
 
-  /** `account` is the key's, and has this message in it already. */
+  /** Counts a message to `key`. `account` is what is unconfirmed at that key, this message included. */
   spend(key: string, account: Load, bytes: number): void {
     if (this.#overdue.size > 0) this.#overdue.delete(key);
     this.#messages++;

@@ -6,15 +6,18 @@ export interface Numbered {
 }
 
 /**
- * How one end of a connection closes without leaving doubt.
+ * One end's state in an orderly close, after which each side knows which of its messages were not handled.
  *
- * Both ends count the messages in the order that they cross the wire. A goodbye names the last one that
- * its writer accepted, so each later one is known not to have been handled.
+ * Both ends count the messages in the order that they cross the wire. An end's last record, its "goodbye", names the
+ * last message that it accepted, so each later message is known not to have been handled.
  */
 export class Goodbye {
-  /** The peer's messages that we have accepted. */
+  /** How many of the peer's messages we have accepted. */
   accepted = 0;
-  /** "offered": we have offered to close an unused connection, and write no message until the peer answers. */
+  /**
+   * How far the close has got. "offered": we have offered to close an unused connection, and write no message until the
+   * peer answers. "said": we have sent our last record, and accept no more messages.
+   */
   state: "open" | "offered" | "said" = "open";
   #written = 0;
   #lastAccepted = Infinity;
@@ -44,7 +47,7 @@ export class Goodbye {
     return this.#move("open", "said") || this.#move("offered", "said");
   }
 
-  /** Takes the peer's goodbye. False if it cannot be true, given how many messages the peer has confirmed. */
+  /** Notes the last of our messages that the closing peer accepted. Returns false if that number is impossible. */
   heard(lastAccepted: number, confirmed: number): boolean {
     if (!(lastAccepted >= confirmed && lastAccepted <= this.#written)) return false;
     this.#lastAccepted = Math.min(lastAccepted, this.#lastAccepted);

@@ -1,13 +1,13 @@
 import type { Clock } from "../common/clock.js";
 import { exceeds, type Load, loadOf, NO_LOAD } from "./load.js";
 
-/** The most endpoints at which one connection may have, or wait for, a loan of credit. */
+/** The most endpoints at which one connection may have, or wait for, a loan: credit beyond its fixed share. */
 export const MAX_LOANS = 16_384;
 
-/** How long a sender waits for loans whose messages are still on their way. */
+/** How long a sender waits for extra credit that others hold, before their unused credit stops being counted. */
 const PATIENCE_MS = 500;
 
-/** What a sender asks for beyond its share. */
+/** A sender's request for a loan: credit beyond its connection's fixed share. */
 export interface LoanRequest {
   /** The credit that the sender's next message cannot go without. */
   readonly need: Load;
@@ -15,12 +15,12 @@ export interface LoanRequest {
   readonly wish: Load;
 }
 
-/** A connection that borrows credit from one inbox's budget. */
+/** A connection that asks one inbox for a loan: credit beyond its fixed share. */
 export interface Borrower {
-  /** Whether the connection's messages wait in a crowded inbox. */
+  /** Whether the connection gets no credit back for now, because its messages wait in an inbox with a long backlog. */
   isWithheld(): boolean;
   lend(loan: Load): void;
-  /** Asks for the loan back, because another sender waits. */
+  /** Asks the connection to give up its extra credit, because another sender waits for some. */
   recall(): void;
 }
 
@@ -86,7 +86,7 @@ class Pool {
     this.#cancelPatience = undefined;
   }
 
-  /** Makes room for one more sender, unless the inbox is what is slow. A slow link must not close an idle inbox. */
+  /** Stops counting others' extra credit so that the next sender gets some, unless the inbox, not a link, is slow. */
   #writeOffSlowLoans(): void {
     this.#endPatience();
     const [next] = this.#waiting.values();
@@ -97,7 +97,7 @@ class Pool {
     this.#serve();
   }
 
-  /** Grants a loan. Beyond its need, a sender gets at most half of what is free, and nothing while others wait. */
+  /** Grants extra credit. Beyond its need, a sender gets at most half of what is free, and none while others wait. */
   #lend(borrower: Borrower, { need, wish }: LoanRequest): void {
     const spare = this.#waiting.size > 0 ? NO_LOAD : loadOf((unit) => Math.floor(this.#free[unit] / 2));
     const loan = loadOf((unit) => Math.max(need[unit], Math.min(wish[unit], spare[unit])));
@@ -111,7 +111,7 @@ class Pool {
   }
 }
 
-/** The budget of each of an env's inboxes, from which it lends to senders. It keeps nothing for an idle one. */
+/** The extra credit that each of an env's inboxes can lend to senders. Nothing is stored for an idle inbox. */
 export class InboxBudgets {
   readonly #total: Load;
   readonly #clock: Clock;
@@ -122,7 +122,7 @@ export class InboxBudgets {
     this.#clock = clock;
   }
 
-  /** Lends now or later. Returns the way to give the loan back, or to stop waiting for it. */
+  /** Grants the extra credit now or later. Returns a function that gives it back, or stops waiting for it. */
   request(endpoint: string, borrower: Borrower, request: LoanRequest): () => void {
     const pools = this.#pools;
     const pool = pools.get(endpoint) ?? new Pool(this.#total, this.#clock);

@@ -4,7 +4,7 @@ import { Queue } from "../common/queue.js";
 const SMALLEST_BYTES = 256 * 1024;
 const LARGEST_BYTES = 64 * 1024 * 1024;
 const MARKS_PER_WINDOW = 8;
-/** Added to the round trip, for the time that a busy peer takes to get to its socket. */
+/** Extra time added to the round trip, since a busy peer is slow to read its socket. */
 const SLACK_MS = 10;
 /** The best rate is trusted for this many round trips. */
 const RATE_LIFETIME = 10;
@@ -13,9 +13,9 @@ const ROUND_TRIP_LIFETIME_MS = 10_000;
 
 interface Mark {
   readonly sentAt: number;
-  /** How many bytes had been written before the mark. */
+  /** How many bytes had been written before this mark, a record that the peer answers as soon as it reads it. */
   readonly position: number;
-  /** How much the peer was known to have read then, and since when. */
+  /** How many bytes the peer was known to have read when this record was written, and since when. */
   readonly read: number;
   readonly readAt: number;
 }
@@ -23,13 +23,13 @@ interface Mark {
 /**
  * How much may be on its way over one link: twice what the link carries in a round trip.
  *
- * That fills a long link, and keeps little in the kernel's buffers, where nothing can overtake it.
- * We learn both figures by writing a mark now and then, which the peer answers with a receipt.
+ * That fills a long link, and keeps little in the kernel's buffers, where nothing can overtake it. We learn both
+ * figures by writing a small record (a "mark") now and then, which the peer answers (a "receipt").
  */
 export class LinkWindow {
-  /** What may still be written. One write may take it below zero. */
+  /** How many bytes may still be written. One write may take this below zero. */
   room = SMALLEST_BYTES;
-  /** The link's round trip time. It is 0 until the first receipt. */
+  /** The link's round trip time. It is 0 until it has first been measured. */
   roundTripMs = 0;
   readonly #clock: Pick<Clock, "now">;
   readonly #writeMark: () => void;
@@ -64,7 +64,7 @@ export class LinkWindow {
     if (this.#marks.length === 0) this.#mark();
   }
 
-  /** Takes the peer's receipt for the oldest mark. Returns false if no mark awaited a receipt. */
+  /** Takes the peer's answer to our oldest timing record, and resizes the window. False if no answer was due. */
   receipt(): boolean {
     const mark = this.#marks.shift();
     if (!mark) return false;
@@ -76,7 +76,7 @@ export class LinkWindow {
     const size = 2 * this.#bytesPerMs * (this.roundTripMs + SLACK_MS);
     this.#size = Math.round(Math.min(Math.max(size, SMALLEST_BYTES), LARGEST_BYTES));
     this.room = Math.round(this.#size - (this.#marked + this.#unmarked - this.#read));
-    // Write a new mark if one is due. A window that has shrunk may be full of bytes that no receipt would free.
+    // Write a timing record if one is due. A shrunken window may be full of bytes that no pending answer frees.
     this.wrote(0);
     return true;
   }
@@ -91,7 +91,7 @@ export class LinkWindow {
 
   #learnRoundTrip({ sentAt, position, read }: Mark, now: number): void {
     const tookMs = now - sentAt;
-    // A mark that queued behind much of our own data measures that queue, so it may not raise the round trip time.
+    // A timing record that queued behind much of our own data measures that queue, so it may not raise the estimate.
     const mayRaise = now - this.#roundTripAt > ROUND_TRIP_LIFETIME_MS && position - read <= SMALLEST_BYTES;
     if (this.roundTripMs > 0 && tookMs > this.roundTripMs && !mayRaise) return;
     this.roundTripMs = tookMs;

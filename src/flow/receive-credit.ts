@@ -5,10 +5,10 @@ import { familyDueAt } from "./family-window.js";
 import { type Borrower, type InboxBudgets, type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
 
-/** How soon the credit for sends is paid. It is soon, because the payment also tells the sender that they arrived. */
+/** How soon the credit for sends is returned. It is soon, because that also tells the sender that they arrived. */
 const CONFIRM_SENDS_MS = 20;
 const CONFIRM_ASKS_MS = 1000;
-/** A peer can name any number of endpoints, so with this many accounts open, all that can be are paid and closed. */
+/** With this many endpoints tracked, their credit is returned and they are forgotten. A peer can name any number. */
 const MAX_UNSETTLED_ACCOUNTS = 16_384;
 
 /** The inbox that took a message, as far as credit needs to know it. */
@@ -22,14 +22,14 @@ export interface Payment extends Load {
   readonly endpoint: string;
 }
 
-/** The records that a receiver writes. */
+/** Writes the credit records of a receiver: to return credit, to grant extra credit, and to ask for the extra back. */
 export interface CreditWire {
   pay(payments: readonly Payment[]): void;
   lend(endpoint: string, loan: Load): void;
   recall(endpoint: string): void;
 }
 
-/** What a sender may have unconfirmed at one endpoint, and from how much it is paid at once. */
+/** What a sender may have unconfirmed at one endpoint, and the amounts at which its credit is returned at once. */
 interface Thresholds {
   readonly window: Load;
   readonly dueAfterAsk: Load;
@@ -50,39 +50,39 @@ interface Account {
   messages: number;
   bytes: number;
   thresholds: Thresholds;
-  /** The inbox is crowded, so the sender must wait. */
+  /** Whether the credit is kept back, so that the sender waits, because the inbox has a long backlog. */
   isWithheld: boolean;
-  /** A message has come since the last settlement. */
+  /** Whether a message has come since `#settle` last ran. */
   isActive: boolean;
   loan: Loan | undefined;
 }
 
 interface Loan {
   state: "asked" | "lent" | "recalled";
-  /** A request that waits until the account is paid. */
+  /** The request for extra credit, while it waits for the endpoint's owed credit to be returned. */
   request: LoanRequest | undefined;
   giveBack: (() => void) | undefined;
 }
 
-/** The credit that we owe a peer for each endpoint. It is paid as messages enter an inbox that has room. */
+/** The credit that we owe a peer for each endpoint. It is returned as messages enter an inbox that has room. */
 export class ReceiveCredit {
   readonly #wire: CreditWire;
   readonly #clock: Clock;
   readonly #budgets: InboxBudgets | undefined;
   readonly #thresholds: Thresholds;
   readonly #accounts = new Map<string, Account>();
-  /** What is owed for the keys of all families, and the accounts among them that may be payable. */
+  /** The credit owed for the keys of all families, and the keys whose credit may be ready to return. */
   readonly #owedForKeys = { messages: 0, bytes: 0 };
   readonly #owedKeys = new Set<Account>();
   readonly #keysDueAt: Load;
-  /** How many accounts were kept open at the last settlement, or opened since. */
+  /** How many endpoints' accounts `#settle` last kept open, plus those opened since. */
   #unsettledAccounts = 0;
   #loans = 0;
   #cancelTimer: (() => void) | undefined;
   #timerMs = Infinity;
   #isClosed = false;
 
-  /** A peer that can borrow from `budgets` has `window` as its share. */
+  /** `window` is the peer's fixed credit for each endpoint. With `budgets`, the peer can ask for more. */
   constructor(wire: CreditWire, clock: Clock, window: Load, budgets?: InboxBudgets) {
     this.#wire = wire;
     this.#clock = clock;
@@ -91,7 +91,7 @@ export class ReceiveCredit {
     this.#keysDueAt = familyDueAt(window);
   }
 
-  /** Adds an arriving message to its endpoint's account. */
+  /** Adds an arriving message to its endpoint's account, the tally of credit that we owe the peer. */
   charge(endpoint: string, bytes: number): Account {
     const account = this.#accounts.get(endpoint) ?? this.#openAccount(endpoint);
     account.messages++;
@@ -110,7 +110,7 @@ export class ReceiveCredit {
     return exceeds(account, account.thresholds.window);
   }
 
-  /** Pays for a message, now or later. Call this once the message is in its inbox, or is handled or refused. */
+  /** Returns a message's credit to the sender, now or later. Call this once it is queued, handled or refused. */
   admitted<Sender>(
     account: Account,
     room: Backpressure<Sender> | undefined,
@@ -125,13 +125,13 @@ export class ReceiveCredit {
       wantsReply ? account.thresholds.dueAfterAsk : account.thresholds.dueAfterSend,
     );
     if (isDue) this.#pay([account]);
-    // Even an account that is paid must be closed in time, or the accounts would pile up.
+    // Start the timer even if nothing is owed now: it also deletes idle accounts, which would otherwise pile up.
     this.#settleWithin(wantsReply || isDue ? CONFIRM_ASKS_MS : CONFIRM_SENDS_MS);
   }
 
   /**
-   * Takes the peer's request for a new loan in place of its old loan. The peer writes nothing more to the endpoint
-   * until it has the answer. Returns false if the request is not allowed.
+   * Takes the peer's request for a loan (credit beyond its fixed share), which replaces any earlier loan. The peer
+   * writes nothing more to the endpoint until it has the answer. Returns false if the request is not allowed.
    */
   borrow(endpoint: string, request: LoanRequest): boolean {
     const account = this.#accounts.get(endpoint) ?? this.#openAccount(endpoint);
@@ -142,7 +142,7 @@ export class ReceiveCredit {
     return true;
   }
 
-  /** Pays all the credit that is owed, so that the peer knows exactly which messages arrived. */
+  /** Returns all the credit that is owed, so that the peer knows exactly which messages arrived. */
   payAll(): void {
     this.#pay([...this.#accounts.values()]);
   }
@@ -170,7 +170,7 @@ export class ReceiveCredit {
     return account;
   }
 
-  /** Pays for all keys once enough is owed in total, since a family's window can fill before any one key's does. */
+  /** Returns all keys' credit once enough is owed in total, since a family's window can fill before any key's does. */
   #payKeysIfDue(): void {
     if (!reaches(this.#owedForKeys, this.#keysDueAt)) return;
     const payable = [...this.#owedKeys].filter(({ isWithheld }) => !isWithheld);
@@ -186,7 +186,7 @@ export class ReceiveCredit {
     });
   }
 
-  /** Pays the account. Nothing is then on its way under its old loan, so a request for a new one can go ahead. */
+  /** Returns an endpoint's credit. Its old extra credit is then unused, so a waiting request for more can go ahead. */
   #release(account: Account): void {
     this.#pay([account]);
     this.#settleWithin(CONFIRM_ASKS_MS);
@@ -230,8 +230,8 @@ export class ReceiveCredit {
   }
 
   /**
-   * Pays every account that is not withheld, and closes it unless `keep` picks it. Keeping busy accounts spares
-   * the garbage collector thousands of new objects each second.
+   * Returns the credit for every endpoint whose sender need not wait, and deletes its account unless `keep` picks it.
+   * Keeping busy accounts spares the garbage collector thousands of new objects each second.
    */
   #settle(keep: (account: Account) => boolean): void {
     this.#cancelTimer?.();

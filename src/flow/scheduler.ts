@@ -1,9 +1,9 @@
 import { Queue } from "../common/queue.js";
 import type { LinkWindow } from "./link-window.js";
 
-/** What a lane may write in one turn, and the size of a fragment. */
+/** How many bytes one endpoint or stream may write in its turn on the link, and the size of a fragment. */
 export const TURN_BYTES = 64 * 1024;
-/** Up to this size a record is never cut, so that a turn's worth with its headers stays whole. */
+/** The largest record that is never cut into fragments: one turn's bytes, plus room for headers. */
 export const LARGEST_UNCUT_BYTES = TURN_BYTES + 1024;
 /** On a link that nothing else waits for, a record up to this size goes whole if the window has room. */
 const LARGEST_WHOLE_BYTES = 2 * 1024 * 1024;
@@ -11,7 +11,7 @@ const LARGEST_WHOLE_BYTES = 2 * 1024 * 1024;
 /** What a waiting record takes in memory beside its bytes, so that many tiny ones count too. */
 const RECORD_OVERHEAD = 256;
 
-/** Names a lane. What is written under one name stays in order. */
+/** Names a lane: the queue of one endpoint's or stream's records for the link. A lane's records stay in order. */
 export type LaneKey = string | number;
 
 export interface Sized {
@@ -25,14 +25,14 @@ export interface Wire<R extends Sized> {
   wantRoom(): void;
   write(record: R): void;
   writeFragment(record: R, id: number, start: number, end: number): void;
-  /** Called when the first lane starts to wait, and when the last stops. */
+  /** Called when records start to wait for the link, and when none waits any more. */
   setBusy(isBusy: boolean): void;
 }
 
-/** What a peer that takes fragments adds. */
+/** The extra settings for a peer that accepts large records in fragments. */
 export interface Fragmenting {
   readonly window: LinkWindow;
-  /** The most that the unfinished records may come to, together. */
+  /** The most bytes that all partly written records may come to. */
   readonly maxBytes: number;
 }
 
@@ -40,9 +40,9 @@ class Lane<R extends Sized> {
   readonly key: LaneKey;
   readonly records = new Queue<R>();
   bytes = 0;
-  /** Called when the lane has its turn and is empty. */
+  /** Called when this queue has its turn on the link and is empty. */
   resume: (() => void) | undefined = undefined;
-  /** The id and the progress of the lane's first record, once that has begun to go in fragments. */
+  /** The id and the progress of this queue's first record, once that has begun to go in fragments. */
   fragmentId = 0;
   offset = 0;
 
@@ -52,24 +52,24 @@ class Lane<R extends Sized> {
 }
 
 /**
- * Decides who writes next on one connection.
+ * Decides who writes next on one connection. Each endpoint or stream has its own queue, a "lane".
  *
- * While the link has room and nobody waits, everyone writes at once. Otherwise the lanes take turns of
- * about 64 KiB, and a larger record goes in fragments. Control records pass it by, and so go first.
+ * While the link has room and nobody waits, everyone writes at once. Otherwise the lanes take turns of about 64 KiB,
+ * and a larger record goes in fragments. Control records skip the scheduler, and so go first.
  */
 export class Scheduler<R extends Sized> {
-  /** What the waiting records come to. */
+  /** The total size of the waiting records. */
   waitingBytes = 0;
   readonly #wire: Wire<R>;
   readonly #window: LinkWindow | undefined;
   readonly #maxUnfinishedBytes: number;
   readonly #lanes = new Map<LaneKey, Lane<R>>();
   readonly #turns = new Queue<Lane<R>>();
-  /** Lanes whose large record cannot begin until others have been finished. */
+  /** The queues whose next record is large, and cannot begin until other large records have been finished. */
   readonly #notBegun = new Queue<Lane<R>>();
   #unfinishedBytes = 0;
   #lastFragmentId = 0;
-  /** What is left of the turn in progress. */
+  /** How many bytes are left of the turn in progress. */
   #turnBytes = 0;
   #isRunning = false;
 
@@ -79,12 +79,12 @@ export class Scheduler<R extends Sized> {
     this.#maxUnfinishedBytes = fragmenting?.maxBytes ?? 0;
   }
 
-  /** Whether every lane may write at once. Checking this first spares most messages from building a lane's key. */
+  /** Whether anyone may write at once. Checking this first spares most messages from building a `LaneKey`. */
   get isClear(): boolean {
     return this.#lanes.size === 0 && this.#hasRoom;
   }
 
-  /** Whether this lane may write at once. */
+  /** Whether the endpoint or stream with this key may write at once. */
   isTurnOf(key: LaneKey): boolean {
     return !this.#lanes.has(key) && (this.#turns.length === 0 || this.#turnBytes > 0) && this.#hasRoom;
   }
@@ -101,7 +101,7 @@ export class Scheduler<R extends Sized> {
     this.#window?.wrote(size);
   }
 
-  /** The bytes that wait in a lane, or undefined if the lane is not waiting for a turn. */
+  /** The bytes queued under `key`, or undefined if that queue is not waiting for a turn. */
   waitingIn(key: LaneKey): number | undefined {
     return this.#lanes.get(key)?.bytes;
   }
@@ -112,11 +112,11 @@ export class Scheduler<R extends Sized> {
     const lane = this.#laneFor(key);
     lane.records.push(record);
     this.#count(lane, record.size + RECORD_OVERHEAD);
-    // If other lanes wait, a run is due anyway, and it must not call their callbacks from inside this write.
+    // If other queues wait, a run is due anyway, and their callbacks must not be called from inside this write.
     if (isFirst) this.run();
   }
 
-  /** Calls `resume` when the lane is empty and has its turn. It replaces the lane's earlier callback. */
+  /** Calls `resume` when the queue under `key` is empty and has its turn. It replaces any earlier callback there. */
   awaitTurn(key: LaneKey, resume: () => void): void {
     this.#laneFor(key).resume = resume;
   }

@@ -7,17 +7,17 @@ import { type LoanRequest, MAX_LOANS } from "./inbox-budget.js";
 import type { LinkWindow } from "./link-window.js";
 import { exceeds, type Load, loadOf, NO_LOAD, reaches } from "./load.js";
 
-/** The largest loan to ask for. Sends are kept until confirmed, so this bounds their memory for each endpoint. */
+/** The most extra credit to ask for. Sends are kept until confirmed, so this bounds their memory for each endpoint. */
 const LARGEST_WISH: Load = { messages: 262_144, bytes: 64 * 1024 * 1024 };
 const NO_REQUEST: LoanRequest = { need: NO_LOAD, wish: NO_LOAD };
 
-/** How to get more than our share from a peer that lends. */
+/** How to ask the peer for a loan: credit beyond our fixed share. */
 export interface Lender {
   readonly clock: Clock;
   readonly link: Pick<LinkWindow, "bytesPerRoundTrip"> | undefined;
-  /** Whether the peer pays in time for a sender that keeps to one window for each family. */
+  /** Whether the peer returns credit in time for a sender that keeps to one window over all of a family's keys. */
   readonly knowsFamilies?: boolean;
-  /** Asks the peer for a loan. The request must not overtake the messages already written to the endpoint. */
+  /** Asks the peer for extra credit. The request must not overtake the messages already written to the endpoint. */
   borrow(endpoint: string, request: LoanRequest): void;
   /** Called when the messages that wait for the endpoint's credit may try again. */
   resume(endpoint: string): void;
@@ -32,9 +32,9 @@ class Account<Send> implements Load {
   /** The unconfirmed messages in order, with `undefined` for an ask. It starts at the first send. */
   unconfirmed: Queue<Send | undefined> | undefined = undefined;
   loan = NO_LOAD;
-  /** The loan request that the peer has yet to answer. Nothing is written to the endpoint meanwhile. */
+  /** Our request for extra credit that the peer has yet to answer. Nothing is written to the endpoint meanwhile. */
   request: LoanRequest | undefined = undefined;
-  /** The peer lent less than we wished for, so wishing again would only cost a round trip. */
+  /** Whether the peer granted less extra credit than we asked for. Asking again would only cost a round trip. */
   isCapped = false;
 
   constructor(endpoint: string, family: FamilyWindow | undefined) {
@@ -52,27 +52,27 @@ export class SendCredit<Send> {
   readonly #lender: Lender | undefined;
   readonly #accounts = new Map<string, Account<Send>>();
   readonly #families = new Map<string, FamilyWindow>();
-  /** The endpoints with a loan or a request, and those that wait because there are too many. */
+  /** The endpoints that have or have asked for extra credit, and those that must wait to ask because too many have. */
   readonly #borrowing = new Set<string>();
   readonly #waitingToBorrow = new Set<string>();
   /** The last account used. It is cached because most messages go where the last did, and each needs it three times. */
   #latest: Account<Send> | undefined;
   #sends = 0;
 
-  /** With a `lender`, `window` is our share. */
+  /** `window` is our fixed credit for each endpoint. With a `lender`, we can ask for more. */
   constructor(window: Load, holdProcess: (held: boolean) => void, lender?: Lender) {
-    // A peer must not choose how many sends we keep.
+    // Cap the window that the peer offers, so that the peer cannot choose how many sends we keep in memory.
     this.#window = loadOf((unit) => Math.min(window[unit], LARGEST_WINDOW[unit]));
     this.#holdProcess = holdProcess;
     this.#lender = lender;
   }
 
-  /** Whether a send awaits its confirmation, or a loan has yet to be given back. */
+  /** Whether a send awaits its confirmation, or extra credit has yet to be given back. */
   get isInUse(): boolean {
     return this.#sends > 0 || this.#borrowing.size > 0;
   }
 
-  /** Whether a message is worth encoding. Without a lender, any room admits one of any size. */
+  /** Whether a message may have credit, and so is worth encoding. With no `lender`, any room admits any size. */
   allows(endpoint: string): boolean {
     const account = this.#find(endpoint);
     if (!account) return true;
@@ -81,7 +81,7 @@ export class SendCredit<Send> {
     return !reaches(account, this.#window) && account.sends < MAX_SENDS_IN_WINDOW;
   }
 
-  /** Whether there is credit for a message of this size. If not, a payment is due, or this asks for a loan. */
+  /** Whether there is credit for a message of this size. If not, credit is due to return, or this asks for more. */
   covers(endpoint: string, bytes: number, isSend: boolean): boolean {
     if (!this.#lender) return true;
     const window = this.#window;
@@ -121,7 +121,7 @@ export class SendCredit<Send> {
     account.unconfirmed?.push(send);
   }
 
-  /** Takes a payment of credit. Returns false if the peer paid for more than it was sent. */
+  /** Takes credit that the peer has returned. Returns false if that is for more than the peer was sent. */
   paid(endpoint: string, messages: number, bytes: number): boolean {
     const account = this.#find(endpoint);
     if (!account || messages > account.messages || bytes > account.bytes) return false;
@@ -139,7 +139,7 @@ export class SendCredit<Send> {
     return true;
   }
 
-  /** Takes a loan from the peer. Returns false if we did not ask for a loan. */
+  /** Takes the extra credit that the peer has granted. Returns false if it is not what we asked for. */
   lent(endpoint: string, loan: Load): boolean {
     const account = this.#find(endpoint);
     if (!account?.request) return false;
@@ -153,13 +153,13 @@ export class SendCredit<Send> {
     return true;
   }
 
-  /** Gives a loan back when the peer recalls it. A loan request that is on its way has given it back already. */
+  /** Gives up our extra credit when the peer asks for it back. A pending request for more has given it up already. */
   recalled(endpoint: string): void {
     const account = this.#find(endpoint);
     if (account && !account.request && this.#borrowing.has(endpoint)) this.#request(account, NO_REQUEST);
   }
 
-  /** Passes on each send that the peer may never have got. */
+  /** Calls `lost` with each send that the peer has not confirmed, and so may never have got. */
   close(lost: (send: Send) => void): void {
     const accounts = [...this.#accounts.values()];
     this.#accounts.clear();
@@ -199,12 +199,12 @@ export class SendCredit<Send> {
     this.#latest = undefined;
   }
 
-  /** Whether only a loan can make room for the message. The peer may delay paying for up to a quarter of a window. */
+  /** Whether only extra credit can fit the message. The peer may delay returning up to a quarter of a window. */
   #needsLoan({ loan, messages }: Account<Send>, bytes: number): boolean {
     return messages === 0 || 2 * bytes > this.#window.bytes + loan.bytes;
   }
 
-  /** True if the window is smaller than a lone sender's, or than the link could carry. */
+  /** Whether extra credit would help: the window is below a lone sender's, or below what the link could carry. */
   #wouldGainByLoan(account: Account<Send>): boolean {
     if (account.isCapped || reaches(account.loan, LARGEST_WISH)) return false;
     const window = loadOf((unit) => this.#window[unit] + account.loan[unit]);

@@ -1,7 +1,7 @@
 import type { Clock } from "../common/clock.js";
 import type { LinkWindow } from "./link-window.js";
 
-/** Credit goes back in parts of the window, so that the producer need not stop while it travels. */
+/** How many parts a window's credit is returned in, so that the producer need not stop while credit travels. */
 const GRANTS_PER_WINDOW = 4;
 /** A window grows if it is read within this many round trips, since it is then what limits the stream. */
 const GROW_WITHIN = 2;
@@ -10,12 +10,12 @@ const SHRINK_AFTER = 8;
 /** What all the streams that an env reads may add to their windows, together. */
 export const STREAM_GROWTH_BYTES = 64 * 1024 * 1024;
 
-/** A connection gives this many streams a full window at a time. Further ones start narrow. */
+/** How many of a connection's streams may have a full-sized window at a time. Further streams start small. */
 const FULL_WINDOWS = 1024;
 /** The size of a narrow window: about a dozen small items. */
 const NARROW_WINDOW_BYTES = 4 * 1024;
 
-/** What a window needs in order to follow its link. */
+/** What a stream's window needs in order to grow and shrink with the speed of its link. */
 export interface Growth {
   readonly clock: Pick<Clock, "now">;
   readonly link: Pick<LinkWindow, "roundTripMs" | "measure">;
@@ -55,7 +55,7 @@ export class StreamWindow {
   readonly #smallest: number;
   readonly #growth: Growth | undefined;
   readonly #onClosed: (() => void) | undefined;
-  /** What was read since the last grant, and since the size was last looked at. */
+  /** The bytes read since credit was last granted, and since the window's size was last reviewed. */
   #owed = 0;
   #readSinceReview = 0;
   #reviewedAt = 0;

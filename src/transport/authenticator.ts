@@ -11,7 +11,7 @@ export interface PeerIdentity {
   readonly certificate?: PeerCertificate | undefined;
 }
 
-/** Covers every byte of one connection, from the end of its handshake. */
+/** Encrypts and decrypts every byte of one connection, from the end of its handshake. */
 export interface StreamCipher {
   /** Encrypts one socket write. `plain` is reused afterwards, so the result must not share its memory. */
   encrypt(plain: Buffer): Buffer;

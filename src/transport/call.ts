@@ -3,7 +3,7 @@ import { type Delivery, RpcError } from "../common/errors.js";
 import { checkOptions, rules } from "../common/options.js";
 
 export interface CallOptions {
-  /** Default: none, though the idle rule still applies. */
+  /** How long to wait for the answer. Default: no limit, though `connectionTimeoutMs` still applies. */
   readonly timeoutMs?: number | undefined;
   readonly signal?: AbortSignal | undefined;
 }

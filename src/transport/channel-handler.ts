@@ -12,7 +12,7 @@ import { BodyStream, type ReadControl } from "./incoming-body.js";
 import { type TransferBudget, TransportRequestHandler } from "./request-handler.js";
 import { TransportResponseHandler } from "./response-handler.js";
 
-/** After a read of this size libuv reads again at once, up to 32 times, before any timer or other socket has a turn. */
+/** The size of a full socket read, after which libuv reads again at once, up to 32 times, before any timer runs. */
 const FULL_READ_BYTES = 64 * 1024;
 /** A read with fewer frames than this is mostly bulk data, which is quick to handle. */
 const DENSE_READ_FRAMES = 128;
@@ -99,7 +99,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
       else this.#decoder.push(chunk);
     } catch (error) {
       if (this.#isMismatch(error)) this.writer.frame(objection(error));
-      // The frames before the bad one were handled, and their answers are ready.
+      // Send the answers to the frames before the bad one, which were handled.
       this.writer.flush();
       this.#fail(error);
     }
@@ -109,7 +109,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
 
   ended(reason: RpcError): void {
     const close = (): void => this.close(this.closeReason ?? reason);
-    // A peer that has closed its half still reads, and our last answers are for it.
+    // Send our last answers before closing, since a peer that has closed its half still reads.
     if (this.#endsAfterPeer && !reason.cause && this.writer.unsentBytes > 0)
       void this.end(reason).then(close);
     else close();

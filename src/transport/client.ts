@@ -44,7 +44,7 @@ export class TransportClient {
   readonly identity: PeerIdentity | undefined;
   readonly #limits: Limits;
   readonly #handler: TransportChannelHandler;
-  /** Uploads go one after another, so that only one file is open. */
+  /** The latest upload, which the next waits for, so that only one file is open at a time. */
   #lastUpload: Promise<void> | undefined;
   readonly #drainWaiters = new Waiters();
 
@@ -139,7 +139,7 @@ export class TransportClient {
         },
       });
       this.#handler.writer.frame({ type: "StreamRequest", streamId });
-      // The callback keeps its place, because streams are answered in order.
+      // A cancelled request stays in the queue, because streams are answered in order.
       return () => {
         isWanted = false;
       };

@@ -15,8 +15,8 @@ export interface WriterEvents {
 }
 
 /**
- * A batch is written early at this size, so that the peer can start on it while we make the next. Nobody awaits a
- * one-way frame, so those count only by their bytes.
+ * The size at which a batch of frames is written early, so that the peer can start on it while we make the next. Nobody
+ * awaits a one-way frame, so those count only by their bytes.
  */
 const BATCH_FRAMES = 64;
 const BATCH_BYTES = 64 * 1024;

@@ -11,7 +11,7 @@ import type { Authenticator, AuthResult, PeerIdentity, StreamCipher } from "./au
 // TransportClient exists for a connection until it is over, so no frame can get round it.
 
 const MAX_REQUEST_BYTES = 4096;
-/** Replies may be much larger than requests, since a JVM's refusal is a whole stack trace. */
+/** The largest handshake reply. It is far above a request's limit, since a JVM's refusal is a whole stack trace. */
 const MAX_REPLY_BYTES = 64 * 1024;
 const MAX_STEPS = 8;
 const MAX_RETRIES = 2;

@@ -19,7 +19,7 @@ function closingAfter(
     checked(channel, silentChecks) {
       if (silentChecks < lastLook) return;
       const traffic = channel.trafficWhileWaiting;
-      // Timers run before reads, so after a stall of our own the answer may be waiting in the pipe.
+      // Check again after the next read: timers run first, so after our own stall the answer may be in the pipe.
       setImmediate(() => {
         if (channel.trafficWhileWaiting !== traffic) return;
         channel.close(channel.closeReason ?? explain(channel.pipe.label));
@@ -28,7 +28,7 @@ function closingAfter(
   };
 }
 
-/** @internal Spark's idle rule. It fires at most a quarter late. */
+/** @internal Closes a silent connection that awaits an answer, as Spark does. It fires at most a quarter late. */
 export function idleRule(timeoutMs: number): IdleRule {
   return closingAfter(timeoutMs, 4, 4, (label) => {
     const limit = `connectionTimeoutMs (${timeoutMs})`;

@@ -27,7 +27,7 @@ export class BodyStream extends Readable {
   constructor(byteCount: number, socket: ReadControl) {
     super({ highWaterMark: BUFFERED_BYTES });
     this.byteCount = byteCount;
-    // A peer must not be able to crash a process that has yet to start reading.
+    // Ignore errors here, or a peer could crash a process whose reader has yet to add its own listener.
     this.on("error", () => {});
     if (byteCount === 0) this.push(null);
     else this.#socket = socket;

@@ -11,9 +11,9 @@ export interface ManagedBufferOptions {
 }
 
 export interface FileSegmentOptions extends ManagedBufferOptions {
-  /** Default: 0. */
+  /** Where in the file the bytes start. Default: 0. */
   readonly offset?: number | undefined;
-  /** Default: up to where the file ends when it is sent. */
+  /** How many bytes to send. Default: up to where the file ends when it is sent. */
   readonly length?: number | undefined;
 }
 
@@ -28,8 +28,8 @@ type BodyUser = (body: OutgoingBody) => Promise<void>;
 
 const PIECE_BYTES = 1024 * 1024;
 /**
- * A large allocation starts 16 bytes into a page, and on AMD EPYC the kernel's copy from the page
- * cache to that offset doubled the sender's CPU time. A piece starts at the next page instead.
+ * Where a piece starts in its buffer, to be on a page boundary. A large allocation starts 16 bytes into a page, and on
+ * AMD EPYC the kernel's copy to that offset doubled the sender's CPU time.
  */
 const PIECE_START = 4096 - 16;
 const filePieces = new WriterPool(PIECE_START + PIECE_BYTES, 5 * PIECE_BYTES);
@@ -45,14 +45,14 @@ export class ManagedBuffer {
     this.#options = options;
   }
 
-  /** The bytes are not copied, so leave them unchanged until the buffer is released. */
+  /** Wraps bytes in memory. They are not copied, so leave them unchanged until the buffer is released. */
   static fromBytes(bytes: Uint8Array, options: ManagedBufferOptions = {}): ManagedBuffer {
     checkOption("bytes", bytes, bytesRule);
     checkOptions("ManagedBuffer.fromBytes", options, { onRelease: rules.function });
     return new ManagedBuffer(asBuffer(bytes), options);
   }
 
-  /** A path is opened only while it is being sent. A handle is closed when the buffer is released. */
+  /** Wraps a file. A path is opened only while it is being sent. A handle is closed when the buffer is released. */
   static fromFile(file: string | FileHandle, options: FileSegmentOptions = {}): ManagedBuffer {
     const isHandle = typeof (file as Partial<FileHandle> | undefined)?.stat === "function";
     if (!isHandle) checkOption("file", file, rules.string);
@@ -100,7 +100,7 @@ export class ManagedBuffer {
   }
 }
 
-/** @internal For clean-up, where one failure must not stop the rest and has nobody to go to. */
+/** @internal Releases a buffer and ignores any failure, which must not stop the rest of a clean-up. */
 export function releaseQuietly(buffer: ManagedBuffer): Promise<void> {
   return buffer.release().catch(() => {});
 }
@@ -109,7 +109,7 @@ function* piecesOfMemory(bytes: Buffer): Iterable<Buffer> {
   for (let at = 0; at < bytes.length; at += PIECE_BYTES) yield bytes.subarray(at, at + PIECE_BYTES);
 }
 
-/** Two buffers take turns: one is read into while the other is being written. */
+/** Yields a file's bytes in pieces. Two buffers take turns: one is read into while the other is being written. */
 async function* piecesOfFile(file: FileHandle, start: number, end: number): AsyncIterable<Buffer> {
   if (start === end) return;
   let [filling, spare] = [filePieces.take(), filePieces.take()];

@@ -14,15 +14,15 @@ export interface TransportOptions {
    */
   readonly connectionTimeoutMs?: number | undefined;
   /**
-   * Covers DNS, TCP, TLS and authentication, on both sides.
-   * Default: 10,000. `spark.rpc.io.connectionCreationTimeout`.
+   * The time allowed for DNS, TCP, TLS and authentication, on both sides. Default: 10,000.
+   * `spark.rpc.io.connectionCreationTimeout`.
    */
   readonly connectTimeoutMs?: number | undefined;
   /** The longest frame that is read. Stream and upload bodies are not frames. Default: 129 MiB. */
   readonly maxFrameBytes?: number | undefined;
   /** Closes a connection whose peer leaves this much unread. Default: 512 MiB. */
   readonly maxUnsentBytes?: number | undefined;
-  /** A server closes further sockets as it accepts them. Default: 16,384. */
+  /** The most connections that a server holds. It closes further sockets as it accepts them. Default: 16,384. */
   readonly maxConnections?: number | undefined;
   /**
    * Chunks and streams being served on all connections together. The next requester is disconnected.
@@ -98,7 +98,7 @@ export const hostRule: Rule = rules.rule(
   (value) => typeof value === "string" && canonicalHost(value) !== undefined,
 );
 
-/** @internal A peer with the same limit would close the connection, and fail other calls with it. */
+/** @internal Throws if a message is too large for a frame. The peer would close the connection, failing other calls. */
 export function checkFitsFrame({ length }: Uint8Array, { maxFrameBytes }: Limits): void {
   if (length + RPC_HEADER_BYTES <= maxFrameBytes) return;
   throw new RpcError(

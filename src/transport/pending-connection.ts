@@ -52,7 +52,7 @@ export class PendingConnection {
     this.cancel(this.failure("CONNECT_FAILED", problem + hint));
   }
 
-  /** A peer that only hangs up may be restarting, so that is CONNECT_FAILED, which is worth a retry. */
+  /** Makes the error for a failed opening. A peer that only hangs up may be restarting, so that is CONNECT_FAILED. */
   #explain(error: unknown): RpcError {
     if (!(error instanceof RpcError)) return this.failure("AUTH_FAILED", messageOf(error), error);
     const { code, message, cause } = error;

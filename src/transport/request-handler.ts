@@ -20,7 +20,7 @@ export interface TransferBudget {
   chunksBeingTransferred: number;
 }
 
-/** Stream ids are limited in length, so that a bounded queue of requests takes bounded memory. */
+/** The longest stream id. It is limited so that a bounded queue of requests takes bounded memory. */
 export const MAX_STREAM_ID_LENGTH = 4096;
 
 /** @internal Takes every request of one connection: RPCs go on to its handler, and transfers are served here. */

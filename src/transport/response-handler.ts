@@ -18,7 +18,7 @@ export class TransportResponseHandler {
   readonly rpcs = new PendingTable<RpcResponseCallback>();
   // Most connections never fetch a chunk or a stream, so the tables for those are made on first use.
   #fetches: Map<string, RpcResponseCallback[]> | undefined;
-  /** Streams are answered in the order that they were asked for. */
+  /** The requests for streams that await their answers, which come in the same order. */
   #streams: Queue<StreamCallback> | undefined;
 
   get outstandingTransfers(): number {

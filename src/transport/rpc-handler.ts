@@ -23,9 +23,9 @@ import type { StreamManager } from "./stream-manager.js";
  * or rejects gets a failure with the error's message, and the connection lives on.
  */
 export interface RpcHandler {
-  /** Returns the reply. The next message does not wait for a promise. */
+  /** Handles a request, and returns its reply. If that is a promise, the next request starts without waiting for it. */
   receive?(client: TransportClient, message: Buffer): Uint8Array | Promise<Uint8Array>;
-  /** Default: `receive`, with its reply dropped. */
+  /** Handles a message that has no reply. Default: `receive`, with its reply dropped. */
   receiveOneWay?(client: TransportClient, message: Buffer): unknown;
   /** Reads an upload and returns the reply. What is unread by then is dropped. */
   receiveStream?(client: TransportClient, meta: Buffer, body: IncomingBody): Uint8Array | Promise<Uint8Array>;
@@ -34,10 +34,10 @@ export interface RpcHandler {
     request: MergedBlockMetaRequest,
   ): MergedBlockMeta | Promise<MergedBlockMeta>;
   readonly streamManager?: StreamManager | undefined;
-  /** A connection has passed TLS and authentication. */
+  /** Called when a connection has passed TLS and authentication. */
   channelActive?(client: TransportClient): unknown;
   channelInactive?(client: TransportClient, reason: RpcError): unknown;
-  /** A server's socket closed before it passed TLS and authentication. */
+  /** Called when a server's socket closes before it has passed TLS and authentication. */
   handshakeFailed?(reason: RpcError): unknown;
   /** Gets the errors that no peer awaits: those of one-way messages and of the two channel hooks. */
   exceptionCaught?(client: TransportClient, error: unknown): unknown;

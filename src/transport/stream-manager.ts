@@ -110,7 +110,7 @@ export class OneForOneStreamManager implements StreamManager {
   }
 }
 
-/** Any connection may read any stream, so knowing one id must not reveal another. */
+/** Makes a random stream id. Any connection may read any stream, so knowing one id must not reveal another. */
 function unguessableId(): bigint {
   return process.getBuiltinModule("node:crypto").randomBytes(8).readBigUInt64BE() >> 1n;
 }

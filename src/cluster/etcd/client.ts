@@ -11,7 +11,7 @@ export class EtcdClient {
   readonly #endpoints: EtcdEndpoint[];
   readonly #user: { readonly name: string; readonly password: string | undefined } | undefined;
   #current: number;
-  /** Fires when the current endpoint is given up. A watch cannot tell by itself that its member has frozen. */
+  /** Fires when we stop using the current etcd server. A watch cannot tell by itself that its server has frozen. */
   #givenUp = new AbortController();
   #token: Promise<string | undefined> | undefined;
 
@@ -72,7 +72,7 @@ export class EtcdClient {
       return await endpoint.call({ path, body, token });
     } catch (error) {
       if (!(error instanceof RpcError && error.code === "AUTH_FAILED")) throw error;
-      // A token expires, is lost when etcd restarts, and is first needed when authentication is turned on.
+      // Sign in again: a token expires, is lost when etcd restarts, and is needed once authentication is turned on.
       if (this.#token === signIn) this.#token = undefined;
       return endpoint.call({ path, body, token: await this.#signIn(endpoint) });
     }

@@ -22,9 +22,9 @@ export interface Request {
 const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
 const NEWLINE = 0x0a;
 const QUIET_WATCH_PROBE_MS = 5000;
-/** gRPC's statuses with which every member would refuse. A member that lags gives 8, and a learner may give 9. */
+/** The gRPC statuses that every etcd server would give alike. Not 8, from one that lags, or 9, from a learner. */
 const VERDICTS = new Set([3, 5, 6, 7, 11, 16]);
-/** Refusals that have another status, or none, and are the same on every member too. */
+/** Matches the refusals that every etcd server would give alike, but under another gRPC status or none. */
 const OTHER_VERDICTS = /^auth: |authentication is not enabled|database space exceeded/;
 const ABOUT_AUTH = /auth|user name|permission denied/i;
 const ABOUT_TLS = /CERT|TLS|SSL|EPROTO|UNABLE_TO_/;
@@ -48,11 +48,11 @@ export class EtcdEndpoint {
 
   constructor(url: string, { tls, timeoutMs = 2000 }: EtcdOptions) {
     this.#origin = new URL(url).origin;
-    // The HTTP module is loaded here, so that programs without etcd do not pay for it.
+    // The HTTP module is loaded only here, so that programs without etcd never load it.
     this.#client = this.#origin.startsWith("https:")
       ? process.getBuiltinModule("node:https")
       : process.getBuiltinModule("node:http");
-    // A TLS session that is resumed does not show the server's certificate, which `#read` may need.
+    // Resume no TLS session: a resumed one does not show the server's certificate, which `#read` may need.
     const options = { ...tls, keepAlive: true, maxCachedSessions: 0 };
     this.#agent = new this.#client.Agent(options);
     this.#timeoutMs = timeoutMs;
@@ -105,7 +105,7 @@ export class EtcdEndpoint {
         resolve(response);
       });
       sent.on("error", (error: NodeJS.ErrnoException) => {
-        // The server may close a kept socket just as we use it.
+        // Retry if the server closed a kept-alive socket just as we used it.
         const wasStale = sent.reusedSocket && error.code === "ECONNRESET" && !hasAnswered;
         if (wasStale) resolve(this.#post(request, signal));
         else reject(error);
@@ -139,7 +139,7 @@ export class EtcdEndpoint {
     if (cause instanceof RpcError) return cause;
     const { code = "" } = cause as NodeJS.ErrnoException;
     const text = printable(messageOf(cause).trim() || code);
-    // Node quotes a value of the wrong type, and that may be a key or its passphrase.
+    // Cut off the value that Node quotes in such an error, since it may be a private key or its passphrase.
     if (/^ERR_(OSSL|INVALID_ARG)/.test(code))
       return new RpcError("INVALID_OPTION", `Invalid option tls: ${text.split(" Received")[0]}`);
     if (code.startsWith("HPE_"))

@@ -28,7 +28,7 @@ interface WatchAnswer extends Answer {
   readonly cancel_reason?: string;
 }
 
-/** Up to 3.4.16, the gateway refuses an answer of over 4 MiB. */
+/** How many keys to list in one request. Up to etcd 3.4.16, the gateway refuses an answer of over 4 MiB. */
 const KEYS_PER_PAGE = 2000;
 
 /**
@@ -90,7 +90,7 @@ class EtcdStore implements ClusterStore {
     const range = { key: toBase64(prefix), range_end: endOf(prefix) };
     const shown = this.#revision;
     const { entries, revision } = await this.#list(range);
-    // A listing is linearizable, so not even a member that lags gives an older revision.
+    // A lower revision means that etcd lost writes: a listing is linearizable, so a lagging server cannot cause it.
     const wentBack = revision < shown && shown === this.#revision;
     if (wentBack || revision > this.#revision) this.#revision = revision;
     if (wentBack) throw new RevisionWentBack(shown, revision);

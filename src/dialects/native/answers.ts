@@ -11,7 +11,7 @@ import type { NativeValues } from "./values.js";
 
 /** Writes what a peer's message gets back: a reply, a handler's error, a refusal or an acknowledgement. */
 export class NativeAnswers {
-  /** Made at the first refusal of a group's or a key's call. */
+  /** The runs of ordered calls to refuse, since an earlier call came to the wrong env. Made at the first refusal. */
   refusedSequences: RefusedSequences | undefined;
   readonly #connection: Connection;
   readonly #values: NativeValues;
@@ -43,7 +43,7 @@ export class NativeAnswers {
     this.#payloads.giveBack(writer);
   }
 
-  /** Tells the sender of a routed send that it can drop its copy. Any other send gets no answer. */
+  /** Tells the sender of a send to a group or key that it can drop its copy. Any other send gets no answer. */
   acknowledge(message: InboxMessage): void {
     if (!(message instanceof RoutedMessage && message.owesAnswer)) return;
     message.owesAnswer = false;
@@ -80,7 +80,7 @@ export class NativeAnswers {
     if (error.delivery === "not-handled") releaseStreams(message.attachments, error);
   }
 
-  /** The response skips the scheduler's lanes, so that it arrives before a goodbye that counts its message. */
+  /** Writes a response ahead of queued frames, so that it arrives before the closing record that counts its message. */
   #respondAtOnce(message: InboxMessage, outcome: number, write: (writer: ByteWriter) => void): void {
     const writer = this.#payloads.startRecord(outcome);
     write(writer);
@@ -88,7 +88,7 @@ export class NativeAnswers {
     this.#payloads.giveBack(writer);
   }
 
-  /** Returns a refused send to its sender. A bounce too large for the smallest maxMessageBytes is not sent. */
+  /** Returns a refused send to its sender. Nothing is sent if the record would exceed the smallest maxMessageBytes. */
   #bounce({ endpoint, attachments, content }: InboxMessage, error: RpcError): void {
     const record = this.#payloads.startRecord(RecordKind.bounce);
     ifPossible(() => {

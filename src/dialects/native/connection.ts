@@ -163,7 +163,7 @@ export class NativeConnection extends Connection {
   }
 
   override abandon(ask: Ask, reason: RpcError): void {
-    // A thread's late reply is still read, because handles may have come with it.
+    // Keep waiting for a thread's late reply, because objects sent beside it must still be taken.
     if (!this.#isThread) super.abandon(ask, reason);
     const record = this.payloads.startRecord(RecordKind.cancel);
     record.i32(ask.requestId);
@@ -282,7 +282,7 @@ export class NativeConnection extends Connection {
     for (const message of this.#unanswered.values()) message.abort(uncertain);
   }
 
-  /** Returns the message's refs and streams, or the whole of it as a Snapshot if it has to wait. */
+  /** Encodes a message. Returns its refs and streams, or an encoded copy of it (a Snapshot) if it has to wait. */
   #writePayload(
     writer: ByteWriter,
     endpoint: string,
@@ -317,7 +317,7 @@ export class NativeConnection extends Connection {
   #lose(sent: SentMessage, reason: RpcError): void {
     if (sent.isReported) return;
     sent.isReported = true;
-    // While the connection lasts, a message that has yet to be written still will be.
+    // While the connection is open, an unwritten message will still be written, so its delivery is unknown.
     const error = withDelivery(reason, this.#isClosed ? this.deliveryOf(sent) : "unknown");
     this.reportLost(sent.endpoint, sent.content, error);
   }
@@ -336,7 +336,7 @@ export class NativeConnection extends Connection {
       return;
     }
     this.turnAway(message, body, this.client.closeReason as RpcError);
-    // Return the credit now, or the sender would report a bounced send as a dead letter twice.
+    // Return the credit now, or the sender would report this refused send as a dead letter twice.
     incoming.payAll();
   }
 

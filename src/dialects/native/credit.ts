@@ -18,7 +18,7 @@ export interface CreditSetup {
   /** The starting credit for each endpoint: `ourWindow` for our endpoints, and `theirWindow` for the peer's. */
   readonly ourWindow: Load;
   readonly theirWindow: Load;
-  /** Lends to a peer that needs more than its window. A connection to a thread has no loans. */
+  /** The source of extra credit for a peer that needs more than its window. A connection to a thread has none. */
   readonly budgets?: InboxBudgets | undefined;
 }
 
@@ -51,7 +51,7 @@ export class NativeCredit implements CreditWire, Lender {
   readonly link: LinkWindow | undefined;
   readonly knowsFamilies: boolean;
   readonly clock: Clock = systemClock;
-  /** The endpoint whose loan has just come. It writes out of turn, or a recall could take the loan unused. */
+  /** The endpoint that has just got extra credit. It writes out of turn, or the peer could take that back unused. */
   justLent: string | undefined;
   readonly #connection: Connection;
   readonly #largestNeed: Load;

@@ -15,7 +15,7 @@ function startRecord(kind: number): ByteWriter {
   return record;
 }
 
-/** The records that carry the pieces of large frames, and the marks that pace a link. */
+/** Writes and reads the pieces of large frames, and the timing records that size the link's window. */
 export class NativeFragments implements Fragments {
   readonly window: LinkWindow;
   readonly maxBytes: number;

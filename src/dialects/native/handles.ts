@@ -6,8 +6,8 @@ export interface Handles {
 }
 
 export interface HandleExchange {
-  /** Sends the values ahead of the next frame, and returns their `byteCount`. Throws if a value cannot travel. */
+  /** Sends the values ahead of the next frame, and returns their binary data's size. Throws if one cannot be sent. */
   send(values: readonly object[]): number;
-  /** Returns the handles that came ahead of the frame that is being read, and forgets them. */
+  /** Returns the objects that were sent ahead of the frame that is being read, and forgets them. */
   take(): Handles | undefined;
 }

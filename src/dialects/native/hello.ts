@@ -7,7 +7,7 @@ export const MAX_HELLO_BYTES = 4096;
 const PROTOCOL_VERSION = 1;
 const PREFIX = "flintwire ";
 
-/** Every peer since release 0.2 has these capabilities, and uses one only if our hello names it. */
+/** The capabilities that every peer since release 0.2 has. A peer uses one only if our hello names it. */
 const REQUIRED = ["fragments", "loans", "goodbye", "unix-sockets", "watches", "types"] as const;
 /** What our hello names. A capability that is not required is used only if both sides name it. */
 export const CAPABILITIES = [...REQUIRED, "many-streams", "routing", "families"] as const;
@@ -21,7 +21,7 @@ export interface Hello {
   /** `dial` counts the dialler's dials, and `route` identifies its Outbox. Both are 0 in the answering hello. */
   readonly dial: number;
   readonly route: number;
-  /** What may be on its way to each endpoint of the hello's writer, without a loan. */
+  /** The credit that the hello's reader always has for each endpoint of the hello's writer. */
   readonly share: Load;
   readonly maxMessageBytes: number;
   readonly maxShapes: number;

@@ -56,7 +56,7 @@ export function readName(reader: ByteReader): string {
   return reader.bytes.toString("utf8", reader.skip(length), reader.position);
 }
 
-/** Most names are short and ASCII, and a loop copies those sooner than a call into Node. */
+/** Writes a short ASCII name with a loop, which is faster than a call into Node. Returns false for any other name. */
 function writeAsciiName(writer: ByteWriter, name: string): boolean {
   const { length } = name;
   if (length > SHORT_NAME) return false;

@@ -7,7 +7,7 @@ import { InboxMessage, type MessageSource } from "../../dispatch/inbox-message.j
 // The "routing" capability: what a call of a group or a key says beside its message.
 
 const Flag = { send: 1, idempotencyKey: 2 } as const;
-/** How many refused sequences to remember: twice the most shards, since a sender soon starts a new sequence. */
+/** How many refused runs of ordered calls to remember: twice the most shards, since a sender soon starts a new run. */
 const MAX_REFUSED_SEQUENCES = 32_768;
 
 export function writeRouted(writer: ByteWriter, { isSend, sequence, idempotencyKey }: Routed): void {
@@ -31,7 +31,10 @@ export class RoutedMessage extends InboxMessage {
   }
 }
 
-/** One peer's sequences in which a call came to the wrong env. Their later calls are refused too, to keep order. */
+/**
+ * One peer's sequences (runs of ordered calls) in which a call came to the wrong env. Their later calls are refused
+ * too, to keep order.
+ */
 export class RefusedSequences {
   readonly #codes = new Map<number, RpcErrorCode>();
 

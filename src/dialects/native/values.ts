@@ -35,9 +35,9 @@ export interface ValuesSetup {
   readonly limits: SizeLimits & StreamLimits & Pick<Limits, "streamWindowBytes">;
   /** The peer's limits. `capabilities` is absent if the peer is in this process, and so has them all. */
   readonly theirLimits: SizeLimits & { readonly capabilities?: readonly Capability[] };
-  /** The shapes that waiting messages were encoded with. */
+  /** The env's table of object shapes (field lists, each sent as a number) that queued messages were encoded with. */
   readonly shapes: ShapeTable;
-  /** A connection has either `refs` or `handles`. To a thread, refs travel as handles. */
+  /** Converts refs for the peer. A connection to a thread has `handles` instead, which pass refs beside the bytes. */
   readonly refs?: RefResolver;
   readonly handles?: HandleExchange;
   /** What the windows of the env's streams may grow by. Absent if all have one fixed size. */
@@ -54,10 +54,10 @@ export const FLAG_BYTES = 1;
 export const MAX_ATTACHMENT_BYTES = 2048;
 
 /**
- * Values on one native connection: a flag, the payload, and then any refs and streams.
+ * Writes and reads values on one native connection: a flag, the payload, and then any refs and streams.
  *
- * Those are kept out of the payload because they alone depend on the connection. A payload can so be
- * encoded before there is one, and streams can be released without decoding it.
+ * Refs and streams are kept out of the payload because they alone depend on the connection. A payload can so be encoded
+ * before a connection exists, and streams can be released without decoding the payload.
  */
 export class NativeValues implements StreamConnection {
   readonly maxRecordBytes: number;
@@ -104,7 +104,7 @@ export class NativeValues implements StreamConnection {
     return this.writeValue(writer, this.#shared?.get(value) ?? this.#share(value));
   }
 
-  /** The first half of `writeValue`, which commits to nothing. Returns the refs and streams. */
+  /** The first half of `writeValue`, after which the record may still be dropped. Returns the refs and streams. */
   writePayload(writer: ByteWriter, value: unknown): readonly unknown[] | undefined {
     const flagAt = writer.position;
     writer.u8(0);
@@ -127,7 +127,7 @@ export class NativeValues implements StreamConnection {
     return attached;
   }
 
-  /** Whether a send's streams may be opened now. If not, the outbox is flushed when they may. */
+  /** Whether a send's streams can be opened now. If not, the outbox is flushed once they can. */
   hasRoomForStreams(endpoint: string, attachments: readonly unknown[]): boolean {
     if (!this.streams?.mustWaitToOffer((attachments as object[]).filter(isStream).length)) return true;
     this.#awaitingStreams ??= new Set();
@@ -213,7 +213,7 @@ export class NativeValues implements StreamConnection {
     const { client, transmitter } = this.#connection;
     this.#connection.activity++;
     if (producedId === undefined) client.writeOneWay(writer);
-    // A goodbye drops the items that wait, so none may follow it, or the stream would end with a hole.
+    // Closing drops the queued items, so send no more after that, or the stream would end with a hole.
     else if (client.isOpen)
       transmitter.transmit(LaneKind.stream, producedId, FrameType.OneWayMessage, 0, 0, writer);
     this.dropRecord(writer);
@@ -284,7 +284,7 @@ export class NativeValues implements StreamConnection {
     throw new RpcError("LIMIT_EXCEEDED", `A message of ${writer.position} bytes is larger than ${limit}`);
   }
 
-  /** Sends new object shapes in frames of their own, which no timeout or full inbox can drop or reorder. */
+  /** Sends new object shapes (lists of field names) in their own frame, which no timeout or full inbox can drop. */
   #sendShapes(): void {
     const writer = new ByteWriter(256);
     writer.u8(RecordKind.shapes);
@@ -369,7 +369,7 @@ export class NativeValues implements StreamConnection {
   }
 }
 
-/** A peer that takes few streams would refuse a further send, which must wait instead. */
+/** The stream limits for this peer. An older peer takes fewer streams, so sends must wait rather than be refused. */
 function streamLimitsOf({ limits, theirLimits }: ValuesSetup): StreamLimits {
   const takesMany = theirLimits.capabilities?.includes("many-streams") ?? true;
   const isDefault = limits.maxOpenStreams === LIMITS.maxOpenStreams[0];

@@ -3,7 +3,7 @@ import { type ByteReader, ByteWriter } from "../../common/bytes.js";
 import type { TransportClient } from "../../transport/client.js";
 import { writeEnvelope } from "./envelope.js";
 
-/** No endpoint may have this name, so that an ask to it is refused quietly wherever it is not a hello. */
+/** The endpoint that hellos and probes are asked of. No endpoint may have this name, so other peers quietly refuse. */
 export const HELLO_ENDPOINT = "flintwire-hello";
 /** The message sent to `HELLO_ENDPOINT` just to get a refusal, which shows that the peer is alive. */
 export const PROBE = "probe";

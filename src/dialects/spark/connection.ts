@@ -37,7 +37,7 @@ export interface SparkSetup extends ConnectionSetup {
   readonly limits: Pick<Limits, "maxOutboxMessages" | "maxOutboxBytes" | "connectTimeoutMs">;
 }
 
-/** A JVM expects all of one peer's messages in order, whatever their endpoints. */
+/** The one queue that all messages to a JVM share, since it expects them in order, whatever their endpoints. */
 const ONE_LANE = "";
 
 /** A connection in the Spark dialect: envelopes and Java serialization. */
@@ -49,7 +49,7 @@ export class SparkConnection extends Connection implements JvmPeer {
   readonly #ends: Ends;
   readonly #envelopes = new WeakMap<EndpointAddress, ByteReader>();
   readonly #names = new RepeatedPrefix((body) => readEnvelope(body).name);
-  /** The replies that have had to wait for `scala`. */
+  /** How many replies have had to wait until the peer's Scala version is known, and their size. */
   readonly #heldReplies = { messages: 0, bytes: 0 };
   #learningScala: Promise<void> | undefined;
   #isProbing = false;
@@ -201,7 +201,7 @@ export class SparkConnection extends Connection implements JvmPeer {
     java.encode(writer, lookedUp === undefined ? value : new CheckExistence(lookedUp), this);
   }
 
-  /** The bytes that open each message to an endpoint are built once. */
+  /** Returns the bytes that open each message to an endpoint. They are built only once. */
   #envelopeFor(target: EndpointAddress): ByteReader {
     let envelope = this.#envelopes.get(target);
     if (!envelope) {

@@ -8,21 +8,21 @@ const LARGEST_IN_SLAB = 512;
 /** An item as it came. A value stays encoded until it is read, since decoded it can be far larger. */
 export interface Arrival {
   readonly kind: number;
-  /** Other items may share the reader. Use `readerOf`. */
+  /** The memory that holds the item, which other items may share. Read it through `readerOf`. */
   readonly reader: ByteReader;
   readonly start: number;
   readonly end: number;
   readonly handles: readonly unknown[] | undefined;
 }
 
-/** A reader of the item's bytes, until the next call. */
+/** Returns a reader of the item's bytes, which is valid until the next call. */
 export function readerOf({ reader, start, end }: Arrival): ByteReader {
   reader.position = start;
   reader.end = end;
   return reader;
 }
 
-/** Memory that items are copied to. Its items share its cursors, which cost more to make than a small copy. */
+/** A buffer that items are copied to. They share its reader and writer, which cost more to make than a small copy. */
 interface Slab {
   readonly writer: ByteWriter;
   readonly reader: ByteReader;
@@ -72,7 +72,7 @@ export class Arrivals {
   }
 
   shift(): Arrival | undefined {
-    // A quiet stream holds no slab.
+    // Drop the buffer when no item waits, so that a quiet stream holds no memory.
     if (this.#whole.length === 0) this.#slab = undefined;
     return this.#whole.shift();
   }
@@ -87,7 +87,7 @@ export class Arrivals {
     const slab = this.#slab;
     if (slab && slab.writer.position + byteCount <= slab.writer.bytes.length) return slab;
     this.#slab = newSlab(slab ? this.#largestSlab : LARGEST_IN_SLAB);
-    // A chunk's `buffer` shows the whole slab.
+    // Zero the new buffer, since a user can see all of it through a chunk's `buffer`.
     this.#slab.writer.bytes.fill(0);
     return this.#slab;
   }

@@ -8,7 +8,7 @@ import type { Handles } from "../handles.js";
 /** What went with a value beside its payload. */
 export interface Attached {
   readonly streamIds: readonly number[];
-  /** The size of the handles that went with the value, or undefined if there were none. */
+  /** The bytes of binary data passed to a thread beside the value, or undefined if no objects were passed. */
   readonly handleBytes: number | undefined;
 }
 
@@ -27,9 +27,9 @@ export interface StreamConnection {
   dropRecord(writer: ByteWriter): void;
   /** Encodes a value, which must come last in its record. */
   writeValue(writer: ByteWriter, value: unknown): Attached | undefined;
-  /** The same for a value that many streams send at once. It is encoded only for the first. */
+  /** Like `writeValue`, for a value that many streams send at once. It is encoded only for the first. */
   writeShared(writer: ByteWriter, value: object): Attached | undefined;
-  /** Takes the handles of the record that is arriving, for a value that may be decoded later. */
+  /** Takes the objects that a thread sent beside the arriving record, for a value that may be decoded later. */
   takeHandles?(): Handles | undefined;
   readValue(reader: ByteReader, handles: readonly unknown[] | undefined): unknown;
   /** Releases the streams inside an item that will never be sent. */

@@ -88,9 +88,9 @@ export class IncomingStream implements StreamEnd {
   /** The oldest read that waits. Few readers have more than one, so the rest are kept apart. */
   #read: Read | undefined;
   #laterReads: Queue<Read> | undefined;
-  /** Made at the first read. */
+  /** How far the producer may run ahead. It is made at the first read. */
   #window: StreamWindow | undefined;
-  /** Made for the first item that has to be buffered. */
+  /** The items that wait to be read. It is made for the first item that has to be buffered. */
   #arrivals: Arrivals | undefined;
   #ending: Ending | undefined;
   #awaitingEnd: OnEnded[] | undefined;

@@ -74,7 +74,7 @@ export class StreamMux implements StreamDelegate {
     return id;
   }
 
-  /** Undoes an offer. The stream is untouched: the caller may offer it again, or release it. */
+  /** Undoes `offer`. The stream is untouched: the caller may offer it again, or release it. */
   withdraw(id: number): void {
     const offer = this.#outgoing.get(id);
     if (!offer?.stream.isUnread) return;
@@ -130,7 +130,7 @@ export class StreamMux implements StreamDelegate {
 
   /** Resolves when no stream runs, and the newest has had `graceMs` for its first read, which may be on its way. */
   async whenIdle(graceMs: number): Promise<void> {
-    // The items of a running stream may hold new ones.
+    // Loop until no new stream has been made, since the items of a running stream may hold further streams.
     for (let seenId: number | undefined; seenId !== this.#lastId; ) {
       seenId = this.#lastId;
       const leftMs = this.#lastOfferAt + graceMs - clockMs();

@@ -34,7 +34,7 @@ type OnClosed = (reason: RpcError | undefined) => void;
 
 /** The producing end: it pulls from a source for as long as the reader's credit lasts. */
 export class OutgoingStream implements StreamEnd, ItemSink {
-  /** The key whose reply holds the stream, if a key made it. */
+  /** The keyed endpoint whose reply holds the stream, if there is one. */
   keeper: StreamKeeper | undefined = undefined;
   readonly #delegate: StreamDelegate;
   readonly #connection: StreamConnection;
@@ -135,7 +135,7 @@ export class OutgoingStream implements StreamEnd, ItemSink {
   }
 
   async #pump(): Promise<void> {
-    // The source is the user's code, which must not run inside the reading of the socket.
+    // Wait a turn first: the source is the user's code, which must not run while the socket is being read.
     await this.#giveWay();
     const source = this.#source;
     try {
@@ -198,7 +198,7 @@ export class OutgoingStream implements StreamEnd, ItemSink {
       const attached = isShared
         ? connection.writeShared(writer, value as object)
         : this.#write(writer, value);
-      // Handles add no bytes to the record but may be large, so they cost the same extra credit as nested streams.
+      // Objects passed beside a record to a thread may be large, so they cost the same extra credit as nested streams.
       if (attached?.streamIds.length || attached?.handleBytes !== undefined)
         kind = StreamKind.ITEM_WITH_STREAMS;
     } catch (thrown) {

@@ -61,7 +61,7 @@ export function readFailure(body: ByteReader): RpcError {
   return streamError(code, printable(body.string()));
 }
 
-/** A stream's failure says nothing of whether its message was handled, so it never invites a retry. */
+/** Makes a stream's error. Its delivery is "unknown", since the message may have been handled, so nobody retries. */
 export function streamError(code: RpcErrorCode, message: string): RpcError {
   return new RpcError(code, message, { delivery: "unknown" });
 }

@@ -16,7 +16,7 @@ export interface Source {
   /** Whether chunk boundaries mean nothing, so that chunks may be cut. */
   readonly isBytes: boolean;
   next(): Promise<IteratorResult<unknown>>;
-  /** Takes the place of `next`, for a stream that is `Pushing`. */
+  /** Replaces `next` for a stream that pushes its items to a sink. */
   pushTo?(sink: ItemSink): Promise<IteratorResult<unknown>>;
   /** Stops the source. Where the kind of stream allows, this takes effect even while `next` is waiting. */
   stop(reason: RpcError): unknown;
@@ -38,7 +38,7 @@ export class StandIn implements AsyncIterable<unknown> {
 /** The streams that can be read only once, and that a connection has taken. */
 const taken = new WeakSet<object>();
 
-/** Node's and the web's streams are async iterables too. */
+/** Whether a value is an async iterable, which includes Node's and the web's streams. */
 export function isStream(value: object): boolean {
   return typeof (value as Partial<AsyncIterable<unknown>>)[Symbol.asyncIterator] === "function";
 }
@@ -59,7 +59,7 @@ export function takeStream(stream: object, gate?: StreamGate): Source {
   return gate && !(IS_COMMITTED in stream) ? gated(sourceOf(stream), gate) : sourceOf(stream);
 }
 
-/** Wraps a source so that its items, end and error each wait for the gate. If the gate fails, the source is stopped. */
+/** Wraps a source so that each item, end or error waits for the key's commits. A failed commit stops the source. */
 function gated(source: Source, gate: StreamGate): Source {
   const pass = (): Promise<void> | undefined =>
     gate.wait()?.catch((reason: RpcError) => {
@@ -97,7 +97,7 @@ export function releaseIfUnread(value: unknown): void {
   );
 }
 
-/** Runs the user's clean-up, whose failure has nobody left to go to. */
+/** Runs the user's clean-up and ignores its failure, since nobody is left to tell. */
 export async function quietly(cleanUp: () => unknown): Promise<void> {
   try {
     await cleanUp();
