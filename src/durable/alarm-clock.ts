@@ -6,12 +6,12 @@ interface Setting {
 }
 
 const RINGS_AT_ONCE = 256;
-/** After this a ring no longer counts as under way, so that slow handlers hold up no other alarm. */
+/** How long a fired alarm counts against `RINGS_AT_ONCE`, so that slow handlers hold up no other alarm. */
 const LONGEST_RING_MS = 1000;
-/** The wall clock may be set while a timer runs. */
+/** The longest that one timer runs, since the wall clock may be changed meanwhile. */
 const LONGEST_SLEEP_MS = 1000;
 
-/** Rings each key once, at the earliest time that it was set for. Keys that are overdue ring at a bounded pace. */
+/** Calls `ring` once for each key, at the earliest time that it was set for. Overdue keys go at a bounded pace. */
 export class AlarmClock {
   readonly #ring: (key: string, done: () => void) => void;
   readonly #settings = new Map<string, Setting>();
@@ -26,12 +26,12 @@ export class AlarmClock {
     this.#ring = ring;
   }
 
-  /** Whether as many keys are ringing as may. */
+  /** Whether the most alarms that may run at once are running. */
   get isBusy(): boolean {
     return this.#ringing >= RINGS_AT_ONCE;
   }
 
-  /** False if the key was set for that time or an earlier one. */
+  /** Sets the key's time. Returns false, and changes nothing, if it was set for that time or an earlier one. */
   set(key: string, at: number): boolean {
     if (at >= (this.#settings.get(key)?.at ?? Infinity)) return false;
     const setting = { key, at };

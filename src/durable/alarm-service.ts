@@ -26,7 +26,7 @@ export interface AlarmSetup {
   warn(text: string): void;
 }
 
-/** An alarm is near if it is due within this time. The clock holds no others. */
+/** How far ahead alarms are loaded. Later ones stay only in the store. */
 const NEAR_MS = 30_000;
 const POLL_MS = 10_000;
 const SHORTEST_POLL_MS = 20;
@@ -36,17 +36,17 @@ const PAGE = 1000;
 const LARGEST_PAGE = 100_000;
 
 /**
- * Rings the alarms of the shards that this host owns. The store is the record, and the clock only holds hints of
- * when to look at a key: from this host's own commits, and from a poll for the near alarms.
+ * Fires the alarms of the shards that this host owns. The store is the record, and the AlarmClock only holds hints of
+ * when to look at a key: from this host's own commits, and from a poll for alarms that are due soon.
  */
 export class AlarmService implements MessageSource {
   readonly peer: Peer;
   readonly identity = undefined;
   readonly #setup: AlarmSetup;
   readonly #clock = new AlarmClock((key, done) => this.#ring(key, done));
-  /** The keys that have a message on its way. */
+  /** The keys that have an alarm message queued and not yet read. */
   readonly #posted = new Set<string>();
-  /** The keys whose failures no commit can record: they could not be woken, or a try could not be committed. */
+  /** The retry pauses of keys whose alarm failures cannot be stored: the key did not start, or its commit failed. */
   readonly #refused = new Map<string, { readonly failures: number; readonly until: number }>();
   #hurry = new AbortController();
 
@@ -59,7 +59,7 @@ export class AlarmService implements MessageSource {
     });
   }
 
-  /** False if the clock had no need of the hint. */
+  /** Notes when to look at a key's alarms. Returns false if that is too far off, or the key is looked at sooner. */
   set(key: string, dueAt: number): boolean {
     if (dueAt > Date.now() + NEAR_MS || this.#posted.has(key)) return false;
     return this.#clock.set(key, this.#timeOf(key, dueAt));
@@ -84,7 +84,7 @@ export class AlarmService implements MessageSource {
         const known = alarms.filter(({ key, dueAt }) => !this.set(key, dueAt)).length;
         const lastDueAt = alarms[limit - 1]?.dueAt ?? Infinity;
         const untilLastMs = lastDueAt - Date.now() - READ_AHEAD_MS;
-        // Alarms that are known already, or that cannot finish, must not hide those behind them.
+        // Read a larger page if many alarms were known already, so that stuck alarms cannot hide those behind them.
         limit = untilLastMs < POLL_MS ? Math.min(PAGE + 2 * known, LARGEST_PAGE) : PAGE;
         waitMs = Math.min(known === LARGEST_PAGE ? Infinity : untilLastMs, POLL_MS);
         failures = 0;
@@ -93,9 +93,9 @@ export class AlarmService implements MessageSource {
         waitMs = backoffMs(failures++, 1000);
       }
       if (waitMs > 0) await pause(waitMs, this.#hurry.signal);
-      // Shards come in bursts, and one query does for all that have come by the end of this pause.
+      // Pause briefly: shards are gained in bursts, and one query then covers them all.
       await pause(SHORTEST_POLL_MS, closed);
-      // A host that is catching up reads on only as it gets through what it has.
+      // While the most alarms are running already, wait before reading more.
       for (let ms = 0; ms < POLL_MS && this.#clock.isBusy; ms += SHORTEST_POLL_MS)
         await pause(SHORTEST_POLL_MS, closed);
       for (const [key, { until }] of this.#refused)
@@ -137,7 +137,7 @@ export class AlarmService implements MessageSource {
     const { state } = ringing;
     if (ringing.stage === "due")
       state.writeAside(() => ringing.failed(refusal ?? "An interceptor did not pass it on"));
-    // A try whose end was not committed leaves the alarm due, and the next endpoint would ring it at once.
+    // Pause if the run's end was not committed: the alarm is still due, and the next endpoint would fire it at once.
     if (state.failure && refusal) this.#putOff(key, refusal, "was not committed by");
     else if (ringing.stage === "interrupted") {
       // If the key stays here, this pause keeps an alarm that stops its own endpoint from spinning.

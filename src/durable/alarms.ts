@@ -16,17 +16,17 @@ export function pauseAfter(failures: number): number {
 }
 
 /**
- * Tells a key that one of its alarms may be due. Which one is settled only when its turn comes, so an alarm that is
- * replaced or deleted while the message waits in the inbox does not ring.
+ * Tells a key that one of its alarms may be due. Which one is decided only when the message is read, so an alarm that
+ * is replaced or deleted while the message waits in the inbox does not fire.
  */
 export class AlarmMessage extends InboxMessage {
   override isRepeated = true;
   key = "";
-  /** Tells the clock that the ring is over. */
+  /** Tells the AlarmClock that this message is finished, so that another alarm may fire. */
   done: (() => void) | undefined = undefined;
   refusal: RpcError | undefined = undefined;
   wasRead = false;
-  /** Set when the message is read, if an alarm is due then. */
+  /** The run of the alarm that was due when the message was read, if one was. */
   ringing: Ringing | undefined = undefined;
 }
 
@@ -36,14 +36,14 @@ export class KeyAlarms {
   /** The alarms whose handlers have begun and not finished. */
   #ringing: Set<StoredAlarm> | undefined;
   #handlers: unknown;
-  /** The types of the messages that the factory has set alarms with. Nothing once its handlers are known. */
+  /** The message types of alarms that the factory set. They are checked and dropped once the handlers are known. */
   #unchecked: unknown[] | undefined = [];
 
   constructor(state: KeyState) {
     this.#state = state;
   }
 
-  /** The alarm that is due first, among those that are not ringing. */
+  /** The alarm that is due first, among those whose handlers are not running. */
   get next(): StoredAlarm | undefined {
     let next: StoredAlarm | undefined;
     for (const alarm of this.#state.alarms?.values() ?? []) {
@@ -83,7 +83,7 @@ export class KeyAlarms {
   }
 }
 
-/** One try of an alarm. Its end deletes the alarm or puts it off, unless a handler has replaced it meanwhile. */
+/** One run of an alarm. Its end deletes the alarm or sets a retry, unless a handler has replaced it meanwhile. */
 export class Ringing implements Ending {
   readonly state: KeyState;
   readonly alarm: StoredAlarm;
@@ -97,7 +97,7 @@ export class Ringing implements Ending {
     this.#ringing = ringing;
   }
 
-  /** Throws if an interceptor passes the alarm on a second time, or after the try was given up. */
+  /** Marks the run as begun. Throws if an interceptor passes the alarm on twice, or after the run was given up. */
   begin(context: HookContext): this {
     if (this.stage !== "due")
       throw new RpcError("ABORTED", `This try of alarm ${quote(this.alarm.name)} is over`);

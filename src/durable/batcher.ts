@@ -5,16 +5,16 @@ export interface BatcherSetup<Item> {
   /** How many batches may be under way. */
   readonly atOnce: number;
   readonly maxItems: number;
-  /** A batch is closed by the item that takes it past this. */
+  /** A batch takes no more items once its size has reached this. */
   readonly maxBytes?: number;
   bytesOf?(item: Item): number;
-  /** It must not reject. */
+  /** Processes one batch. It must not reject. */
   run(batch: Item[]): Promise<void>;
 }
 
 /**
- * Gathers items into batches, in order. No item waits for company: a batch starts at the end of the event loop's
- * turn, and grows large only because those before it are still under way.
+ * Gathers items into batches, in order. No item waits for a batch to fill: a batch starts at the end of the event
+ * loop's turn, and grows large only because those before it are still under way.
  */
 export class Batcher<Item> {
   readonly #setup: BatcherSetup<Item>;

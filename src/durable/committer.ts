@@ -21,7 +21,7 @@ import {
 export interface Committing {
   readonly shard: Shard;
   readonly queuedBytes: number;
-  /** Called as its batch starts, so that the commit holds all that was written until then. Nothing if it gave up. */
+  /** Returns all that the key has written so far, as its batch starts. Undefined if it has dropped its writes. */
   takeCommit(version: number): KeyCommit | undefined;
   committed(): void;
   commitFailed(error: RpcError): void;
@@ -33,7 +33,7 @@ export interface CommitterSetup {
   readonly closed: AbortSignal;
   readonly totals: { commits: number; committedKeys: number; commitMs: number; failedCommits: number };
   warn(text: string): void;
-  /** A key's row is not the one that this host last wrote or read. */
+  /** Called when a key's row in the database is not the one that this host last wrote or read. */
   wentBack(key: string): void;
 }
 
@@ -45,11 +45,11 @@ interface Sent {
 /** Past this many bytes that wait for the database, no handler starts. */
 const MAX_PENDING_BYTES = 64 * MiB;
 
-/** Commits the writes of one name's keys, many keys to a transaction, until each has a known outcome. */
+/** Commits the writes of one durable endpoint's keys, many to a transaction, until each has a known outcome. */
 export class Committer {
   readonly #setup: CommitterSetup;
   readonly #batcher = new Batcher<Committing>({
-    // While the database works on one batch, handlers fill the next.
+    // Two batches may run, so that the next need not wait while the database works on one.
     atOnce: 2,
     maxItems: 1000,
     maxBytes: 8 * MiB,
@@ -62,11 +62,11 @@ export class Committer {
     maxItems: 1,
     run: (alone) => this.#send(alone, alone[0]?.isInDoubt === true),
   });
-  /** One key of each recent transaction, oldest first. If the transaction is lost, that key's version shows it. */
+  /** One key and version from each recent transaction, oldest first. Reading it back shows if the commit was lost. */
   readonly #witnesses = new Map<string, { readonly version: number; readonly shard: Shard }>();
   readonly #room = new Waiters();
   #pendingBytes = 0;
-  /** Starts at random, so that no two hosts give a key the same version. */
+  /** The last version given to a commit. It starts at random, so that no two hosts give a key the same version. */
   #lastVersion = randomInt(2 ** 47) * 32;
 
   constructor(setup: CommitterSetup) {
@@ -81,7 +81,7 @@ export class Committer {
     return this.#room.wait();
   }
 
-  /** Counts writes from the end of their handler to the end of their commit. */
+  /** Adds to the bytes that wait for a commit, or with a negative number subtracts those that no longer wait. */
   addPending(bytes: number): void {
     this.#pendingBytes += bytes;
     if (!this.isFull) this.#room.wake();
@@ -106,7 +106,7 @@ export class Committer {
       const isOurs = !witness.shard.check();
       const isKept = versions[index] === witness.version;
       if (isOurs && !isKept) lost = key;
-      // The newest witness stays, for a database that goes back while nothing is written.
+      // Keep checking the newest commit, in case the database loses it while nothing is being written.
       if (!isOurs || !isKept || index < witnesses.length - 1) this.#witnesses.delete(key);
     }
     if (lost !== undefined) wentBack(lost);
@@ -117,14 +117,14 @@ export class Committer {
     for (const owner of owners) {
       const commit = owner.takeCommit(++this.#lastVersion);
       if (!commit) continue;
-      // The commit's own condition now checks the version.
+      // Stop checking this key's last commit separately, since the new commit checks its version.
       this.#witnesses.delete(commit.key);
       batch.push({ owner, commit });
     }
     return this.#send(batch, false);
   }
 
-  /** `isInDoubt` means that an earlier copy of the batch may have landed. */
+  /** Commits a batch, with retries. `isInDoubt` means that an earlier try may have been committed. */
   async #send(batch: readonly Sent[], isInDoubt: boolean): Promise<void> {
     const { totals, closed, warn } = this.#setup;
     for (let failures = 0; ; failures++) {
@@ -148,7 +148,7 @@ export class Committer {
         if (failures === 0) warn(`A commit failed, and is sent again: ${messageOf(error)}`);
         isInDoubt = true;
         for (const { owner } of batch) owner.shard.hasDoubts = true;
-        // The usual cause is one broken connection, and the next may work at once.
+        // The first retry has no pause: the usual cause is one broken connection, and the next may work at once.
         if (failures > 0) await pause(backoffMs(failures - 1, LONGEST_RETRY_MS), closed);
         continue;
       }
@@ -171,7 +171,7 @@ export class Committer {
     );
     return outcomes.map((outcome, index) => {
       const { version } = commits[index] as KeyCommit;
-      // A missing row shows that our deletion landed only if nobody else can have owned the key.
+      // A missing row shows that our deletion was committed only if nobody else can have owned the key.
       const hasLanded = versions[index] === version && (version !== NO_ROW || outcome === "conflict");
       return hasLanded ? "committed" : outcome;
     });

@@ -25,18 +25,18 @@ const types = process.getBuiltinModule("node:util/types");
 type Note =
   string | readonly [kind: string, inner: Note | null, name?: string] | { readonly [field: string]: Note };
 
-/** Postgres can read no field of JSON that holds U+0000 or a lone surrogate. */
+/** Whether text can go in JSON as it is. Postgres cannot query JSON that holds U+0000 or a lone surrogate. */
 function isPlainText(text: string): boolean {
   return !text.includes("\0") && text.isWellFormed();
 }
 
-/** Writes one value. Each method returns JSON, and leaves the note of that JSON in `note`. */
+/** Writes one value. Each method returns JSON, and leaves in `note` what that JSON lacks, such as a Date's type. */
 class Writer {
   note: string | undefined;
-  /** The way to a value that failed, innermost first. */
+  /** The path of fields to a value that could not be written, innermost first. */
   readonly trail: Step[] = [];
   readonly #types: readonly ValueType[];
-  /** The text is for a hash: fields are sorted, refs are allowed, and only the message's own limits hold. */
+  /** Whether the text is only for a hash: fields are then sorted, refs are allowed, and storage limits do not apply. */
   readonly #isForHash: boolean;
   #length = 0;
 
@@ -145,7 +145,7 @@ class Writer {
     return json;
   }
 
-  /** Counts no more than the text will take, so that a huge value is refused before it is written. */
+  /** Adds a lower bound of a part's size to the total, so that a huge value is refused before it is written. */
   #charge(length: number): void {
     this.#length += length;
     if (this.#length > MAX_VALUE_BYTES && !this.#isForHash) throw tooLarge();
@@ -174,7 +174,7 @@ export class Encoding {
     return encoded;
   }
 
-  /** The same for equal messages, whatever the order of their fields. */
+  /** A hash of a message. It is the same for equal messages, whatever the order of their fields. */
   fingerprint(message: unknown): string {
     const { json, note = "" } = this.#write(message, true);
     return createHash("sha256").update(`${json}\n${note}`).digest("base64url");

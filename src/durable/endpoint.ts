@@ -24,13 +24,13 @@ export interface EndpointHost extends Database {
   readonly pipelined: boolean;
   readonly payloads: Payloads;
   readonly cached: { bytes: number };
-  /** The kinds of the user's code that have been seen to be async. */
+  /** For factories, hooks and handlers, whether any has been seen to be async. */
   readonly mayBeAsync: Record<Kind, boolean>;
   isFromSelf(message: InboxMessage): boolean;
-  /** The endpoint has failed over a message that it sent itself, as its next one may well do. */
+  /** Called when the endpoint has failed over a message that it sent itself, as its next endpoint may well do. */
   failedByItself(endpoint: DurableEndpoint): void;
   alarmSet(key: string, dueAt: number): void;
-  /** The endpoint has ended, and has no commit under way. */
+  /** Called when the endpoint has ended, and has no commit under way. */
   ended(endpoint: DurableEndpoint): void;
 }
 
@@ -41,10 +41,10 @@ const HELD_BY_WRITES =
 type Kind = "factory" | "hook" | "handler";
 
 /**
- * The user's endpoint of one key, with each of its turns made a transaction.
+ * The user's endpoint of one key. Each "turn", a run of its factory, a handler or a hook, is one transaction.
  *
- * A turn holds the inbox until its writes are committed, or with `pipelined` only until they are queued. Its reply
- * or error waits at the gate. If writes are lost, the endpoint is discarded and made again from storage.
+ * A turn holds the inbox until its writes are committed, or with `pipelined` only until they are queued. Its reply or
+ * error waits for the commit. If writes are lost, the endpoint is discarded and made again from storage.
  */
 export class DurableEndpoint implements Endpoint, KeyEvents {
   readonly concurrency = 1;
@@ -140,7 +140,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     this.#handle.discard();
   }
 
-  /** Keeps turns apart even if an interceptor frees the inbox early, as one that gives up on a slow handler does. */
+  /** Keeps handlers from overlapping even if an interceptor frees the inbox early, as one with a timeout does. */
   #alone(outcome: unknown): unknown {
     if (!isThenable(outcome)) return outcome;
     const free = (): void => {
@@ -172,7 +172,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     const outcome = await this.#hook(hook, context);
     if (this.state.failure) throw this.state.failure;
     this.#phase = "serving";
-    // The last endpoint may have deleted this alarm in a handler that was then undone.
+    // Reschedule the next alarm: the last endpoint may have deleted it in a handler that was then undone.
     this.#host.alarmSet(this.state.key, this.alarms.next?.dueAt ?? Infinity);
     return outcome;
   }
@@ -182,7 +182,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     try {
       return await this.#hook(hook, context);
     } finally {
-      // A message that an interceptor has answered early may still have writes to commit.
+      // Wait for commits: a message that an interceptor has answered early may still have writes.
       await this.state.settled();
     }
   }
@@ -222,7 +222,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     const { state } = this;
     this.#writer.endTurn();
     if (outcome instanceof DetachedReply && ending && state.hasOpenWrites) {
-      // The writes are committed with the ending or not at all, so the turn lasts as long as the work.
+      // The writes must commit together with the stored reply or alarm, so hold the inbox until the work ends.
       if (context) {
         explainHold(context, HELD_BY_WRITES);
         failIfDeadlocked(outcome.given, context);
@@ -235,7 +235,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     if (outcome instanceof DetachedReply) {
       state.seal();
       const reply = new DetachedReply(this.#afterWork(outcome, ending));
-      // The inbox gets the work even if the commit fails, so that the next endpoint does not start beside it.
+      // Return the detached work even if the commit fails, so that the key's next endpoint waits for it to end.
       const detach = (): DetachedReply => reply;
       return runsAhead && !state.isFarAhead ? reply : (state.gate.wait()?.then(detach, detach) ?? reply);
     }
@@ -269,13 +269,13 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     const error = storeFailed(`A handler threw after it had written, and was undone: ${messageOf(thrown)}`);
     state.rollBack(error, () => ending?.failed?.(thrown));
     await state.settled();
-    // The error may tell of earlier writes, so it is withheld if those were lost.
+    // Withhold the handler's error if earlier writes were lost, since it may reveal them.
     if (state.failure) throw state.failure;
     state.fail(error);
     throw thrown;
   }
 
-  /** The reply of detached work. The work may have read any handler's writes, so it waits for all so far. */
+  /** The reply of work passed to detached(). It waits for all commits so far, as the work may have read any write. */
   async #afterWork(work: DetachedReply, ending: Ending | undefined): Promise<unknown> {
     const { state } = this;
     let reply: unknown = work;
@@ -301,12 +301,12 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     );
   }
 
-  /** Frees the inbox while `reply` waits at the gate, if the key's handlers may run ahead. */
+  /** Lets the next handler start while `reply` waits for its commit, if the key is pipelined and not too far ahead. */
   #behind(reply: Promise<unknown>, runsAhead: boolean): unknown {
     return runsAhead && !this.state.isFarAhead ? new DetachedReply(reply) : reply;
   }
 
-  /** A reply that waits while other handlers run must not show their changes to the objects in it. */
+  /** Copies a reply, so that handlers which run while it waits cannot change the objects in it. */
   #copyOf(reply: unknown): unknown {
     if (typeof reply !== "object" || reply === null) return reply;
     const { payloads } = this.#host;

@@ -12,7 +12,7 @@ import { EMPTY_LOG, type LogBounds, type Writes } from "./writes.js";
 type Step = IteratorResult<LogEntry<unknown>, undefined>;
 
 const DONE: Step = Object.freeze({ done: true, value: undefined });
-/** The entries that one log's followers share, and those of all the logs of one name. */
+/** The cache limits: for the entries that one log's followers share, and for all logs of one durable endpoint. */
 const FEED_CACHE_BYTES = MiB;
 const ALL_CACHES_BYTES = 32 * MiB;
 const PAGE_BYTES = FEED_CACHE_BYTES / 4;
@@ -31,9 +31,9 @@ export function unavailable(log: string, after: unknown, { first, last }: LogBou
 /** The logs of one key that have followers. */
 export class Feeds {
   readonly state: KeyState;
-  /** The bytes in the caches of all the keys of the name. */
+  /** The bytes in the log caches of all the keys of this durable endpoint. */
   readonly cached: { bytes: number };
-  /** Why the followers have been sent away. */
+  /** The error that every follower has been ended with, once the key has stopped or failed. */
   endedBy: RpcError | undefined;
   #feeds: Map<string, Feed> | undefined;
   #endpoint: { readonly draining: AbortSignal } | undefined;
@@ -43,7 +43,7 @@ export class Feeds {
     this.cached = cached;
   }
 
-  /** `isFromOldest` lets the follower skip what is trimmed before it has read anything. */
+  /** Makes a follower of a log. With `isFromOldest`, it skips entries that are trimmed before its first read. */
   follow(log: string, after: number, isFromOldest: boolean): AsyncIterable<LogEntry<unknown>> {
     this.#feeds ??= new Map();
     this.#listen();
@@ -53,7 +53,7 @@ export class Feeds {
     return new Follower(feed, after, isFromOldest);
   }
 
-  /** Sends the followers to the key's next endpoint as soon as this one begins to stop. */
+  /** Ends the followers as soon as this endpoint begins to stop, so that they ask the key's next endpoint. */
   endWhen(endpoint: { readonly draining: AbortSignal }): void {
     this.#endpoint = endpoint;
     if (this.#feeds) this.#listen();
@@ -69,7 +69,7 @@ export class Feeds {
     for (const feed of this.#feeds?.values() ?? []) feed.end();
   }
 
-  /** Most keys have no follower, and a signal is costly to make. */
+  /** Starts to listen for the endpoint's stop. That waits for the first follower, since a signal is costly to make. */
   #listen(): void {
     const draining = this.#endpoint?.draining;
     this.#endpoint = undefined;
@@ -88,7 +88,7 @@ class Feed {
   readonly waiting = new Set<Follower>();
   followers = 0;
   readonly #emptied: () => void;
-  /** In the order in which they came. An entry is decoded once, for its first reader. */
+  /** The cached entries by position, oldest added first. An entry is decoded once, for its first reader. */
   readonly #cache = new Map<number, { readonly value: Encoded; step?: Step }>();
   #cachedBytes = 0;
   #pageEntries = FIRST_PAGE_ENTRIES;
@@ -100,7 +100,7 @@ class Feed {
     this.#emptied = emptied;
   }
 
-  /** Only committed entries are followed. */
+  /** The log's first and last committed positions. Followers see no uncommitted entry. */
   get bounds(): LogBounds {
     return this.owner.state.stored.logs.get(this.log) ?? EMPTY_LOG;
   }
@@ -149,7 +149,7 @@ class Feed {
     try {
       const page = await state.database.reader.log(state.shard, state.key, this.log, position - 1, count);
       if (page[0]?.position !== position && position >= this.bounds.first) {
-        // A commit that trims the entry may have landed, with its answer still on the way.
+        // Wait for pending commits: one may have trimmed the entry in the database, with its answer still on the way.
         await state.gate.wait();
         if (position >= this.bounds.first)
           throw storeFailed(`Entry ${position} of ${quote(this.log)} is not in the store`);
@@ -164,7 +164,7 @@ class Feed {
     this.#wake();
   }
 
-  /** Makes room first, so that new entries stay until more come, however large they are. */
+  /** Caches entries. It evicts first, so that new entries stay until more come, however large they are. */
   #add(entries: Iterable<readonly [number, Encoded]>): void {
     this.#evictTo(this.owner.cached.bytes > ALL_CACHES_BYTES ? 0 : FEED_CACHE_BYTES);
     for (const [position, value] of entries) {
@@ -192,9 +192,9 @@ class Feed {
   }
 }
 
-/** One reader of a log: a position, and no queue. It is no generator, whose `return` would wait for an entry. */
+/** One reader of a log, which keeps only a position. It is not a generator, whose `return` would wait for an entry. */
 class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined>, Pushing {
-  /** The last entry that it was given. */
+  /** The position of the last entry that this follower was given. */
   position: number;
   #feed: Feed | undefined;
   #isFromOldest: boolean;
@@ -202,7 +202,7 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined>, P
   #reject: ((error: unknown) => void) | undefined;
   #pending: Promise<Step> | undefined;
   #sink: ItemSink | undefined;
-  /** Whether it is in its feed's `waiting`, where it stays while its sink has room. */
+  /** Whether this follower is in its feed's `waiting` set, where it stays while its stream can take more. */
   #isWaiting = false;
 
   constructor(feed: Feed, after: number, isFromOldest: boolean) {
@@ -237,7 +237,7 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined>, P
   /** Gives the waiting read the entries that are at hand. */
   advance(): void {
     try {
-      // A sink may end the follower as it takes an entry.
+      // Read `#feed` again each time, since the stream may end this follower as it takes an entry.
       for (let feed = this.#feed; feed; feed = this.#feed) {
         if (this.#isFromOldest) this.position = Math.max(this.position, feed.bounds.first - 1);
         const step = feed.stepAt(this.position + 1);
@@ -286,7 +286,7 @@ class Follower implements AsyncIterableIterator<LogEntry<unknown>, undefined>, P
   }
 }
 
-/** Followers share an entry, so none may change it. */
+/** Freezes arrays and plain objects at any depth. Followers share an entry, so none may change it. */
 function frozen<T>(value: T): T {
   if (Array.isArray(value) || (value && Object.getPrototypeOf(value) === Object.prototype)) {
     for (const field of Object.values(Object.freeze(value) as object)) frozen(field);

@@ -8,9 +8,9 @@ interface Hold {
 }
 
 /**
- * Nothing leaves a key before every write ahead of it has been committed, so nobody hears of state that may yet be
- * lost. Each set of writes takes a ticket, and what wants to leave waits for the latest ticket. If some writes are
- * lost, all that waits behind them fails, and the gate stays broken.
+ * Holds back a key's replies and stream items until every earlier write is committed, so nobody hears of state that may
+ * yet be lost. Each set of writes takes a rising number, its "ticket", and a reply waits for the latest. If some writes
+ * are lost, all that waits behind them fails, as does all that comes later.
  */
 export class Gate {
   #issued = 0;
@@ -23,13 +23,13 @@ export class Gate {
     return ++this.#issued;
   }
 
-  /** Says that the writes of this ticket, and of all before it, have been committed. */
+  /** Notes that the writes numbered `ticket`, and all before them, have been committed. */
   release(ticket: number): void {
     this.#released = ticket;
     while ((this.#holds?.peek()?.ticket ?? Infinity) <= ticket) this.#holds?.shift()?.resolve();
   }
 
-  /** Says that the writes of this ticket are lost. By default, nothing at all passes from now on. */
+  /** Notes that the writes numbered `ticket` are lost, and fails what waits for them. By default, all waits fail. */
   break(error: Error, ticket = 0): void {
     this.#brokenFrom = Math.min(this.#brokenFrom, ticket);
     this.#error = error;
@@ -39,7 +39,7 @@ export class Gate {
     }
   }
 
-  /** Nothing if the way is clear, so that a handler which only reads costs no promise. */
+  /** Resolves once all writes so far are committed. Undefined if they are already, so a read costs no promise. */
   wait(): Promise<void> | undefined {
     const ticket = this.#issued;
     if (ticket >= this.#brokenFrom) return Promise.reject(this.#error);

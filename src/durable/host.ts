@@ -47,13 +47,13 @@ interface HeldShard extends Shard {
   readonly ownFailures: Map<string, number>;
 }
 
-/** Callers wait through this pause too, so it stays short. */
+/** The longest pause before a key that keeps failing is started again. It is short, since callers wait too. */
 const LONGEST_RESTART_PAUSE_MS = 1000;
 const VERIFY_MS = 1000;
 const EXPIRE_MS = 60_000;
 const EXPIRED_AT_ONCE = 1000;
 
-/** Gives the keys of one name their state and their alarms, in one process. */
+/** Gives the keys of one durable endpoint their state and their alarms, in one process. */
 export class DurableHost implements EndpointHost {
   readonly pipelined: boolean;
   readonly payloads: Payloads;
@@ -111,7 +111,7 @@ export class DurableHost implements EndpointHost {
     });
   }
 
-  /** Its timers start with its first shard, so a host that never gets one has nothing to stop. */
+  /** Takes on a shard. Timers start with the first shard, so a host that never gets one has nothing to stop. */
   granted(grant: HostGrant): void {
     const { shard: number, record, ownership } = grant;
     const shard = {
@@ -138,7 +138,7 @@ export class DurableHost implements EndpointHost {
     const shard = this.#shards.get(grant.shard);
     const lost = grant.check();
     if (lost || !shard) throw lost;
-    // An endpoint that was abandoned may have a commit under way, which the load must not overtake.
+    // The key's last endpoint, if abandoned, may have a commit under way, which the load must not overtake.
     const before = this.#endpoints.get(key);
     const endpoint = new DurableEndpoint(this, key, shard, handle);
     this.#endpoints.set(key, endpoint);
@@ -161,7 +161,7 @@ export class DurableHost implements EndpointHost {
     return { ...this.#totals };
   }
 
-  /** Calls through a keyed ref come by another route, even from this env. */
+  /** Whether a message came through `context.self`. A keyed ref's calls take another route, even from this env. */
   isFromSelf(message: InboxMessage): boolean {
     return message.source === this.#setup.parts.local;
   }
@@ -191,7 +191,7 @@ export class DurableHost implements EndpointHost {
     void this.#every(EXPIRE_MS, () => this.#expireReplies());
   }
 
-  /** A chore that fails is simply done at its next time. Commits and leases already report a store that is down. */
+  /** Runs a chore at intervals, and ignores its failures. Commits and leases already report a store that is down. */
   async #every(intervalMs: number, chore: () => Promise<void>): Promise<void> {
     const { signal } = this.#closed;
     for (await pause(intervalMs, signal); !signal.aborted; await pause(intervalMs, signal)) {

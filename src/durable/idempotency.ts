@@ -24,9 +24,9 @@ interface Attempt {
 export class Idempotency {
   readonly #state: KeyState;
   readonly #handle: KeyHandle;
-  /** The attempts that have freed the inbox, and are not committed yet. */
+  /** The attempts that have let the next message start, and are not committed yet, by idempotency key. */
   readonly #unfinished = new Map<string, Attempt>();
-  /** Lookups for asks that still wait in the inbox. An attempt takes its own, so none is older than an attempt. */
+  /** Early lookups of stored replies for asks still in the inbox. An ask removes its own, so none can go stale. */
   #ahead = new Map<string, Lookup>();
 
   constructor(state: KeyState, handle: KeyHandle) {
@@ -67,7 +67,7 @@ export class Idempotency {
       const committed = outcome.promise.then(
         () => reply,
         (thrown: unknown) => {
-          // A handler that was aborted failed for its own caller. STORE_FAILED has the repeat's caller try again.
+          // An abort is only the first caller's failure, so a repeat gets STORE_FAILED, which its caller retries.
           throw message.abortReason
             ? storeFailed("The first attempt was aborted, and stored nothing")
             : thrown;
@@ -80,7 +80,7 @@ export class Idempotency {
     return outcome;
   }
 
-  /** The asks that wait behind this one are looked up in the same query, or a hot key would pay a query for each. */
+  /** Looks up an ask's stored reply, and in the same query those of the asks behind it, to spare a query for each. */
   #lookUp(idempotencyKey: string): Lookup {
     const known = this.#ahead.get(idempotencyKey);
     this.#ahead.delete(idempotencyKey);
@@ -95,7 +95,7 @@ export class Idempotency {
       if (!isIdempotencyKey(next) || next === idempotencyKey || ahead.has(next) || this.#unfinished.has(next))
         continue;
       const early = this.#ahead.get(next) ?? database.reader.reply(shard, key, next);
-      // Its ask may time out in the inbox, and so never await it.
+      // Silence a rejection: the lookup's ask may time out in the inbox, and so never await it.
       early.catch(() => {});
       ahead.set(next, early);
     }
@@ -104,7 +104,7 @@ export class Idempotency {
   }
 }
 
-/** Makes a failure to encode the ask's own error. The streams of a `dropped` value will have no reader. */
+/** Runs `encode`, and turns a failure into the ask's error. It then stops the streams in `dropped`. */
 function refusing<T>(what: string, delivery: RpcError["delivery"], encode: () => T, dropped?: unknown): T {
   try {
     return encode();

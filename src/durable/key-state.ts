@@ -9,7 +9,7 @@ import type { Shard } from "./shard.js";
 import { type KeyCommit, type LoadedKey, NO_ROW, type StoredAlarm } from "./store.js";
 import { EMPTY_KEY, isEmpty, rowOf, type Snapshot, snapshotOf, Writes } from "./writes.js";
 
-/** What the keys of one name share. */
+/** What the keys of one durable endpoint share to read and write the store. */
 export interface Database {
   readonly encoding: Encoding;
   readonly reader: Reader;
@@ -18,7 +18,7 @@ export interface Database {
 
 export interface KeyEvents {
   committed(writes: Writes): void;
-  /** Writes were lost, so what the endpoint remembers may be wrong. */
+  /** Called when writes were lost, so that what the endpoint has in memory may be wrong. */
   failed(error: RpcError): void;
 }
 
@@ -44,9 +44,9 @@ export class KeyState implements Committing {
   readonly #events: KeyEvents;
   #version = NO_ROW;
   #sentVersion = NO_ROW;
-  /** As the latest writes leave them. */
+  /** The key's alarms by name, as the latest writes leave them. */
   #alarms: Map<string, StoredAlarm> | undefined;
-  /** Takes the open writes back out of `#alarms`, which is too large to copy for each handler. */
+  /** The steps that undo the running handler's changes to `#alarms`, which is too large to copy for each handler. */
   #undo: (() => void)[] | undefined;
   #open: Writes | undefined;
   #queued: Writes | undefined;
@@ -101,7 +101,7 @@ export class KeyState implements Committing {
     if (loaded.alarms.length > 0) this.#alarms = new Map(loaded.alarms.map((alarm) => [alarm.name, alarm]));
   }
 
-  /** The open writes, which lock the gate from their first write on. */
+  /** Returns the running handler's writes. From the first call on, replies wait until those are committed. */
   write(): Writes {
     this.#open ??= new Writes(this.gate.lock(), this.snapshot);
     return this.#open;
@@ -126,7 +126,7 @@ export class KeyState implements Committing {
     this.#undo.push(() => put(before));
   }
 
-  /** Logs keep their positions, so that these go on rising. */
+  /** Deletes the key's state. Logs keep their last positions, so that new entries go on from there. */
   clear(): void {
     const writes = this.write();
     const logs = new Map(
@@ -143,7 +143,7 @@ export class KeyState implements Committing {
     });
   }
 
-  /** Queues the open writes for a commit. */
+  /** Queues the running handler's writes for a commit. */
   seal(): void {
     const open = this.#open;
     if (!open) return;
@@ -156,7 +156,7 @@ export class KeyState implements Committing {
     this.#countPending();
   }
 
-  /** Writes outside any handler's turn. What it writes joins the open writes of a running handler, if there are any. */
+  /** Makes a write of our own, outside any handler. It joins a running handler's writes, if there are any. */
   writeAside(write: () => void): void {
     if (this.failure || this.#isRolledBack) return;
     const hadOpenWrites = this.hasOpenWrites;
@@ -164,7 +164,7 @@ export class KeyState implements Committing {
     if (!hadOpenWrites) this.seal();
   }
 
-  /** Drops the open writes. Earlier ones and `lastWrite` are still committed, and nothing later leaves the key. */
+  /** Drops the running handler's writes. Earlier ones and `lastWrite` are still committed, but later replies fail. */
   rollBack(error: RpcError, lastWrite: () => void): void {
     this.gate.break(error, this.#open?.ticket);
     this.#open = undefined;
@@ -174,7 +174,7 @@ export class KeyState implements Committing {
     this.#isRolledBack = true;
   }
 
-  /** Gives up every write that has not been sent, and lets nothing more leave the key. */
+  /** Drops every write that has not been sent, and fails every waiting or later reply. */
   fail(error: RpcError): void {
     if (this.failure) return;
     this.failure = error;
@@ -195,7 +195,7 @@ export class KeyState implements Committing {
     if (!writes) return undefined;
     this.#sent = writes;
     this.#queued = undefined;
-    // Without its row, a key would accept a late copy of its very first commit.
+    // Keep an empty key's row if an old commit may still arrive: with no row, a late copy of its first would apply.
     const removesRow = isEmpty(writes.snapshot) && !this.shard.hasDoubts;
     this.#sentVersion = removesRow ? NO_ROW : version;
     const { values, logs } = rowOf(writes.snapshot);

@@ -47,7 +47,7 @@ export class KeyStorage implements DurableStorage {
   getAlarm(name: string): Date | undefined {
     checkOption("name of an alarm", name, entryKeyRule);
     const alarm = this.#writer.state.alarms?.get(name);
-    // A ringing alarm is about to be deleted, so `if (!getAlarm(name)) setAlarm(name, ...)` must set it again.
+    // Hide a running alarm, which is about to be deleted, so that `if (!getAlarm(name)) setAlarm(...)` sets it again.
     return alarm && !this.#alarms.isRinging(alarm) ? new Date(alarm.at) : undefined;
   }
 

@@ -4,15 +4,15 @@ import type { Encoded } from "./store.js";
 
 export const MiB = 1024 * 1024;
 
-/** One value, map entry, log entry, alarm's message or stored reply. */
+/** The largest value, map entry, log entry, alarm's message or stored reply. */
 export const MAX_VALUE_BYTES = MiB;
 export const MAX_VALUE_DEPTH = 64;
-/** What is loaded with a key: its values, its alarms and the names of its logs. */
+/** The limit on what is loaded with a key: its values, its alarms and the names of its logs. */
 export const MAX_LOADED_BYTES = 4 * MiB;
 export const MAX_ALARMS = 10_000;
-/** The map entries and log entries that one handler writes. */
+/** The limit on the map entries and log entries that one handler writes. */
 export const MAX_COMMIT_BYTES = 16 * MiB;
-/** The entries that one `list` or `read` gives. */
+/** The most entries that one `list` or `read` gives. */
 export const MAX_LISTED = 10_000;
 export const MAX_LISTED_BYTES = 64 * MiB;
 export const REPLY_LIFETIME_MS = 24 * 3_600_000;
@@ -39,18 +39,18 @@ function isText(text: unknown, maxBytes: number): text is string {
   return typeof text === "string" && Buffer.byteLength(text) <= maxBytes && text.isWellFormed();
 }
 
-/** For the name of a value, a map or a log, which may become a field of JSON that SQL reads. */
+/** The rule for the name of a value, a map or a log, which may become a field of JSON that SQL reads. */
 export const storageNameRule: Rule = rules.rule(
   "well-formed text of 1 to 128 bytes, without U+0000",
   (name) => isText(name, 128) && name !== "" && !name.includes("\0"),
 );
 
-/** For a map's key and an alarm's name. */
+/** The rule for a map's key and an alarm's name. */
 export const entryKeyRule: Rule = rules.rule("well-formed text of up to 512 bytes", (key) =>
   isText(key, 512),
 );
 
-/** A caller checks its own key, but a host cannot rely on every caller. */
+/** Whether this is a valid idempotency key. Callers check it too, but a host cannot rely on every caller. */
 export function isIdempotencyKey(key: unknown): key is string {
   return isText(key, 512) && key !== "";
 }

@@ -76,7 +76,7 @@ export class KeyLog<T> implements StoredLog<T> {
     return this.#writer.state.snapshot.logs.get(this.#name) ?? EMPTY_LOG;
   }
 
-  /** The position to read on from. */
+  /** Checks `after`, and returns the position to read on from. */
   #check(after: number | undefined): number {
     const bounds = this.#bounds;
     if (after === undefined) return bounds.first - 1;

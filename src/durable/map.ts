@@ -14,7 +14,7 @@ const LIST_OPTIONS = {
   reverse: rules.boolean,
 };
 
-/** A list without a limit is whole, or else an error. It is never cut short in silence. */
+/** The error for a list with no `limit` and too many entries, which is never cut short in silence. */
 export function tooManyToList(name: string): RpcError {
   const text = `${quote(name)} has more than ${MAX_LISTED} such entries. Read them in pages, with limit and after`;
   return new RpcError("LIMIT_EXCEEDED", text);
@@ -60,7 +60,7 @@ export class KeyMap<T> implements StoredMap<T> {
       }
     }
     if (hasStored) {
-      // Each deletion that is not committed yet may hide one stored entry.
+      // Read one more row for each uncommitted deletion, since each may hide a stored entry.
       const limit = range.limit + [...entries.values()].filter((value) => !value).length;
       const stored = await state.database.reader.entries(
         state.shard,

@@ -47,7 +47,7 @@ class Rows {
   readonly replies = new Table<string, StoredReply>();
 }
 
-/** The state half of `memoryStore()`. */
+/** The part of `memoryStore()` that holds the state of durable endpoints. */
 export class MemoryState implements StateStore {
   readonly #holds: (key: string, revision: bigint) => boolean;
   readonly #scopes = new Map<string, Rows>();

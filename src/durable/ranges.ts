@@ -5,7 +5,7 @@ export interface ListOptions {
   readonly prefix?: string | undefined;
   /** Only the keys that come after this one, in the list's own direction. */
   readonly after?: string | undefined;
-  /** Up to 10,000. Default: all, and more than 10,000 is an error. */
+  /** The most entries to give, up to 10,000. Default: all, and more than 10,000 is an error. */
   readonly limit?: number | undefined;
   readonly reverse?: boolean | undefined;
 }

@@ -7,13 +7,13 @@ import { type Shard, storeFailed } from "./shard.js";
 import type { Encoded, LoadedKey, Range, Scope, StateStore, StoredReply } from "./store.js";
 
 const READS_IN_BATCH = 256;
-/** A row's size is not known until it is read, and may be 1 MiB, so this bounds the bytes of one query. */
+/** The most rows in one query. A row's size is unknown until it is read, and may be 1 MiB, so this bounds the bytes. */
 const ROWS_IN_PAGE = 64;
 export const LONGEST_RETRY_MS = 1000;
-/** Longer than a failover, and shorter than a start may take. */
+/** How long a failing read is retried: longer than a database failover, and shorter than a key's start may take. */
 const GIVE_UP_AFTER_MS = 20_000;
 
-/** Reads for the keys of one name. Reads of different keys share a query, and one that fails is tried again. */
+/** Reads the store for one durable endpoint. Reads of different keys share a query, and a failed one is retried. */
 export class Reader {
   readonly #store: StateStore;
   readonly #scope: Scope;
@@ -41,7 +41,7 @@ export class Reader {
     return persist(shard, () => this.#reply({ key, idempotencyKey }));
   }
 
-  /** Stops early once it has more than `maxBytes`. */
+  /** Reads a range of a map's entries. It stops early once it has more than `maxBytes`. */
   entries(
     shard: Shard,
     key: string,
@@ -55,7 +55,7 @@ export class Reader {
     });
   }
 
-  /** Stops early once it has more than `maxBytes`, which by default suits a follower. */
+  /** Reads a log's entries past `after`. It stops early once it has more than `maxBytes`. */
   log(
     shard: Shard,
     key: string,

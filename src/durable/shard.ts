@@ -2,18 +2,18 @@ import type { RpcError } from "../common/errors.js";
 import { Refusal } from "../dispatch/outcomes.js";
 import type { ShardGrant } from "./store.js";
 
-/** One shard, for as long as this host holds one grant of it. */
+/** One shard, for one unbroken period in which this host owns it. */
 export interface Shard {
   readonly grant: ShardGrant;
-  /** Fires when the grant ends. */
+  /** Fires when this host no longer owns the shard. */
   readonly signal: AbortSignal;
-  /** Why the grant is lost, or nothing while it holds. */
+  /** Returns an error if this host no longer owns the shard. */
   check(): RpcError | undefined;
-  /** Whether a commit under this grant has had an unknown outcome, so that a copy of it may still be on its way. */
+  /** Whether a commit to this shard has had an unknown outcome, so that a copy of it may still be on its way. */
   hasDoubts: boolean;
 }
 
-/** It is never "not-handled": a handler has run, and its writes may have landed. */
+/** Makes a STORE_FAILED error. Its delivery is "unknown": a handler has run, and its writes may be committed. */
 export function storeFailed(text: string, cause?: unknown): Refusal {
   return new Refusal("STORE_FAILED", text, { delivery: "unknown", cause });
 }

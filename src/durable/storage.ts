@@ -101,7 +101,7 @@ export interface DurableStorage {
 /** What the factory of a durable endpoint is given beside its key. */
 export interface Durable {
   readonly storage: DurableStorage;
-  /** Higher for each later owner of the key. It lets another system refuse a stale owner, as the store does. */
+  /** A number that rises with each owner of the key. It lets another system refuse a stale owner, as the store does. */
   readonly epoch: bigint;
   /** Fires when this process no longer owns the key: after `onStop` in a handoff, and before it in a loss. */
   readonly signal: AbortSignal;

@@ -79,14 +79,14 @@ export interface Changes {
     readonly key: string;
     readonly value: Encoded | undefined;
   }[];
-  /** No position is in use already. */
+  /** New log entries. None has a position that is in use already. */
   readonly appends: readonly { readonly log: string; readonly position: number; readonly value: Encoded }[];
   /** Deletes a log's entries from position `from` up to, but not including, `to`. */
   readonly trims: readonly { readonly log: string; readonly from: number; readonly to: number }[];
-  /** Each replaces the alarm of its name. */
+  /** The alarms to write. Each replaces the alarm of its name. */
   readonly alarms: readonly StoredAlarm[];
   readonly deletedAlarms: readonly string[];
-  /** Each replaces the reply of its idempotency key. */
+  /** The replies to write. Each replaces the reply of its idempotency key. */
   readonly replies: readonly StoredReply[];
 }
 
@@ -96,15 +96,15 @@ export interface Changes {
  */
 export interface KeyCommit extends KeyRow {
   readonly key: string;
-  /** The keys of one shard share this object. */
+  /** The shard's record, which must still exist for the commit to apply. The keys of one shard share this object. */
   readonly grant: ShardGrant;
   /** The version that the key must have. */
   readonly expected: number;
-  /** Absent in the usual commit, which writes the key's row alone. */
+  /** The key's other writes. Absent in the usual commit, which writes the key's row alone. */
   readonly changes: Changes | undefined;
 }
 
-/** "fenced": the grant's record is gone, or has another revision. "conflict": the key has another version. */
+/** One key's result. "fenced": this process no longer owns its shard. "conflict": the key has another version. */
 export type Outcome = "committed" | "fenced" | "conflict";
 
 /** The database rolled a commit back because of what it held, as for a constraint, and would do so again. */
@@ -146,7 +146,7 @@ export interface StateStore {
    */
   commit(scope: Scope, commits: readonly KeyCommit[]): Promise<readonly Outcome[]>;
   load(scope: Scope, keys: readonly string[]): Promise<readonly (LoadedKey | undefined)[]>;
-  /** Owners also read the versions of their last commits, to notice a database that has gone back in time. */
+  /** Reads the keys' versions. Owners check their last commits by it, to notice a database that has lost them. */
   versions(scope: Scope, keys: readonly string[]): Promise<readonly number[]>;
   getEntries(
     scope: Scope,
@@ -166,17 +166,17 @@ export interface StateStore {
     after: number,
     limit: number,
   ): Promise<readonly { readonly position: number; readonly value: Encoded }[]>;
-  /** Expired replies too, until they are deleted. */
+  /** Reads stored replies. It gives expired replies too, until they are deleted. */
   getReplies(
     scope: Scope,
     wanted: readonly { readonly key: string; readonly idempotencyKey: string }[],
   ): Promise<readonly (StoredReply | undefined)[]>;
   /** Deletes up to `limit` replies whose `expiresAt` is no later than `now`, and says how many. Every host calls it. */
   expireReplies(scope: Scope, now: number, limit: number): Promise<number>;
-  /** The earliest `dueAt` first. */
+  /** Lists the alarms that match, the earliest `dueAt` first. */
   listAlarms(scope: Scope, query: AlarmQuery): Promise<readonly (AlarmTimes & { readonly key: string })[]>;
-  /** The keys that have a row, for the command. */
+  /** Lists the keys that have a row, for the `flintwire` command. */
   listKeys(scope: Scope, range: Range): Promise<readonly string[]>;
-  /** The names of a key's maps that have entries, in order, for the command. */
+  /** Lists the names of a key's maps that have entries, in order, for the `flintwire` command. */
   listMaps(scope: Scope, key: string): Promise<readonly string[]>;
 }

@@ -5,18 +5,18 @@ import type { KeyState } from "./key-state.js";
 import { MAX_COMMIT_BYTES, MAX_LOADED_BYTES, pastLimit } from "./limits.js";
 import type { Writes } from "./writes.js";
 
-/** What is written when a turn ends, and so is committed with it: a stored reply, or the end of an alarm. */
+/** What is written as a handler ends, and so is committed with its writes: a stored reply, or an alarm's end. */
 export interface Ending {
-  /** If it throws, the turn has failed. */
+  /** Called with the handler's reply. If this throws, the handler counts as failed. */
   succeeded(reply: unknown): void;
-  /** Called once the turn's own writes have been dropped. */
+  /** Called if the handler has failed, once its own writes have been dropped. */
   failed?(thrown: unknown): void;
 }
 
 const turns = new AsyncLocalStorage<object>();
 const UNTRACKED = {};
 
-/** True for a bound async function too. False for an async generator, whose turn is over when it is called. */
+/** Whether a value is an async function, bound or not. False for an async generator, whose call returns at once. */
 export function isAsyncFunction(value: unknown): boolean {
   return typeof value === "function" && Reflect.get(value, Symbol.toStringTag) === "AsyncFunction";
 }
@@ -64,7 +64,7 @@ export class Writer {
     }
   }
 
-  /** The writes of this turn, after `check`. */
+  /** Runs `check`, and returns the running handler's writes to add to. */
   write(loadedBytes = 0, commitBytes = 0): Writes {
     this.check(loadedBytes, commitBytes);
     return this.state.write();

@@ -51,11 +51,11 @@ export function isEmpty({ values, logs, alarmCount, mayHaveEntries }: Snapshot):
 
 /** The writes that are committed together: one handler's, or with `pipelined` those of several. */
 export class Writes {
-  /** The gate's ticket for the last of these writes. */
+  /** The sequence number of the last of these writes, by which replies wait for their commit. */
   ticket: number;
   /** The key as these writes leave it. */
   snapshot: Snapshot;
-  /** The size of the rows below. */
+  /** The size of the map entries, log entries and replies in these writes. */
   bytes = 0;
   handlers = 1;
   clear = false;
@@ -76,7 +76,7 @@ export class Writes {
   setValue(name: string, value: Encoded | undefined, growth: number): void {
     const { snapshot } = this;
     if (this.#values !== snapshot.values) {
-      // Most keys have one value, and copying a Map is slow even then.
+      // Skip the copy if the key's only value is replaced: that is the usual case, and copying a Map is slow.
       const isOnlyValue = snapshot.values.size === 1 && snapshot.values.has(name);
       this.#values = isOnlyValue ? new Map() : new Map(snapshot.values);
     }
@@ -117,7 +117,7 @@ export class Writes {
     this.bytes += sizeOf(reply.idempotencyKey, reply.reply);
   }
 
-  /** Appends stay, for the followers that are up to date. They are not stored, since no log keeps them. */
+  /** Drops the map entries and alarms. Log entries stay for up-to-date followers, but are not stored. */
   clearAll(): void {
     for (const entries of this.entries?.values() ?? []) {
       for (const [key, value] of entries) this.bytes -= sizeOf(key, value);

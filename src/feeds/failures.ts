@@ -1,6 +1,6 @@
 import { isError, type RpcError } from "../common/errors.js";
 
-/** The key has moved, or its owner, its store or the way to it has failed for now. */
+/** The codes which say that a feed's key has moved, or that its owner, store or connection has failed for now. */
 const BREAKS: ReadonlySet<string> = new Set([
   "CONNECTION_CLOSED",
   "CONNECTION_IDLE",
@@ -12,7 +12,7 @@ const BREAKS: ReadonlySet<string> = new Set([
   "THREAD_CRASHED",
 ]);
 
-/** Nobody serves the feed. That may be a restart, or a mistake that no waiting mends. */
+/** The codes which say that nobody serves a feed. That may be a restart, or a mistake that no waiting mends. */
 const ABSENCES: ReadonlySet<string> = new Set([
   "CONNECT_FAILED",
   "NO_READY_MEMBER",
@@ -20,7 +20,7 @@ const ABSENCES: ReadonlySet<string> = new Set([
   "TIMEOUT",
 ]);
 
-/** An RpcError that a handler or its stream threw arrives as a RemoteError, with the same name and code. */
+/** The code of an RpcError, or "". One that a handler threw arrives as a RemoteError with the same name and code. */
 export function codeOf(thrown: unknown): string {
   return isError(thrown) && thrown.name === "RpcError" ? (thrown as RpcError).code : "";
 }
@@ -31,7 +31,7 @@ export function isBreak(thrown: unknown): boolean {
 
 export function mayPass(thrown: unknown): boolean {
   const code = codeOf(thrown);
-  // A reply that is only a stream can be past no limit but that of open streams.
+  // If the handler ran, the limit is that on open streams, which may clear: a feed's reply can exceed no other.
   if (code === "LIMIT_EXCEEDED") return (thrown as RpcError).delivery === "handled";
   return BREAKS.has(code) || ABSENCES.has(code);
 }

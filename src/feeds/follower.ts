@@ -35,29 +35,29 @@ export interface Feed {
 export interface FollowOptions {
   /** Start with the entry after this position. Default: the message's `after`, or the oldest entry. */
   readonly after?: number | undefined;
-  /** Ends the following. A loop gets ABORTED. */
+  /** A signal that ends the following. A `for await` loop then throws ABORTED. */
   readonly signal?: AbortSignal | undefined;
-  /** Goes with each ask. */
+  /** The metadata to send with each ask. */
   readonly metadata?: Metadata | undefined;
 }
 
 /**
- * Reads a feed through as many streams as it takes. It asks from the last entry that it gave out, so it
- * gives each entry once. It is no generator, because that could not be left while it waits for an entry.
+ * Reads a feed, and asks for a new stream whenever one breaks. It asks from the last entry that it gave out, so it
+ * gives each entry once. It is not a generator, which could not be stopped while it waits for an entry.
  */
 export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Read {
   readonly #feed: Feed;
   readonly #message: object;
   readonly #metadata: Metadata | undefined;
-  /** Each of these ends it. The last is its env's. */
+  /** The signals that end this follower. The last fires when its env shuts down. */
   readonly #signals: readonly (AbortSignal | undefined)[];
-  /** These settle the oldest read. Few callers have more than one, so the rest are kept apart. */
+  /** The callbacks of the oldest pending `next()`. Few callers have more than one, so the rest are kept apart. */
   #resolve: Read["resolve"] | undefined;
   #reject: Read["reject"] | undefined;
   #laterReads: Queue<Read> | undefined;
   #after: number | undefined;
   #stream: AsyncIterator<unknown> | undefined;
-  /** The same stream, if it comes over a connection. */
+  /** The current stream again, if it comes over a connection and so can be read without promises. */
   #received: ReceivedStream | undefined;
   /** Ends the ask or the pause that is in progress. */
   #interrupt: (() => void) | undefined;
@@ -65,7 +65,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
   #hasOpened = false;
   #failures = 0;
   #isOver = false;
-  /** Why it is over, until a read has been told. */
+  /** The error that ended the follower, kept until a `next()` has rejected with it. */
   #failure: { readonly thrown: unknown } | undefined;
   #onEnd: (() => void) | undefined;
 
@@ -118,7 +118,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
     return DONE;
   }
 
-  /** The caller's signal has fired, or the env is shutting down. */
+  /** Ends the follower with an error. It is called when the caller's signal fires, or the env shuts down. */
   abort(reason: unknown): void {
     const following = `Following ${quote(this.#feed.name)}`;
     const thrown = this.#signals.slice(0, -1).some((signal) => signal?.aborted)
@@ -127,12 +127,12 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
     this.#end({ thrown });
   }
 
-  /** Asks once for a stream. A read does this by itself if there is none. */
+  /** Asks the feed once for a stream. `next()` calls this by itself if there is no stream. */
   async open(timeoutMs?: number): Promise<void> {
     for (const signal of this.#signals) this.#watch(signal);
     if (this.#isOver) return;
     const ownerLost = this.#feed.route?.ownerLost;
-    // A local handler gets the message itself, and may change it.
+    // Send a copy, since a local handler gets the message itself and may change it.
     const message = copyOf(
       this.#after === undefined ? this.#message : { ...this.#message, after: this.#after },
     );
@@ -162,7 +162,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
     else watchAbort(signal, this);
   }
 
-  /** Gets the entry for the oldest read. Each promise on this path would live long enough to slow the collector. */
+  /** Gets the entry for the oldest `next()`. It avoids promises, which would live long and slow garbage collection. */
   #pull(): void {
     if (this.#isOver) return;
     if (this.#received) ReceivedStream.read(this.#received, this);
@@ -217,7 +217,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
     this.#failures = 0;
   }
 
-  /** A feed that was never reached fails as an ask would, since the ref may be wrong. */
+  /** Whether to retry after an error. A feed never reached mostly fails at once, since the ref may be wrong. */
   #shouldAskAgain(thrown: unknown): boolean {
     if (this.#feed.route?.refusal) return false;
     if (!this.#hasOpened) return isBreak(thrown);
@@ -262,7 +262,7 @@ export class Follower implements AsyncIterableIterator<LogEntry>, Abortable, Rea
   }
 }
 
-/** An owner that is frozen or cut off sends nothing, so its stream would wait for the liveness timeout. */
+/** Fails the stream when the key's owner loses its lease. A frozen owner sends nothing, not even an error. */
 function releaseWhen(ownerLost: AbortSignal, stream: ReceivedStream): (() => void) | undefined {
   const release = (): void =>
     ReceivedStream.release(stream, new RpcError("NOT_OWNER", "The key's owner has lost its lease"));

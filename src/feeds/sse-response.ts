@@ -7,16 +7,16 @@ import { codeOf, mayPass } from "./failures.js";
 import type { FeedMessage, Followable } from "./follow.js";
 import { type Feed, Follower, type FollowOptions } from "./follower.js";
 
-/** Proxies and load balancers cut a response that is silent for 30 or 60 s. */
+/** How often a quiet response gets a comment line. Proxies cut a response that is silent for 30 or 60 s. */
 const HEARTBEAT_MS = 15_000;
-/** A proxy that waited too long for the headers would answer 504, and the browser would give up for good. */
+/** How long the headers may wait for the feed. A proxy that waits too long answers 504, and the browser gives up. */
 const OPEN_TIMEOUT_MS = 10_000;
-/** A handler that is a generator refuses only at the first read, so a quiet feed's headers wait this long. */
+/** How long the headers wait for the feed's first entry, since a handler that is a generator refuses only then. */
 const REFUSAL_WAIT_MS = 250;
 const RECONNECT_MS = 500;
 /**
- * Ends the id of a response that was refused or over too late for its status to say so. The browser sends it back,
- * and that request waits for the feed's first read, so that the browser does not come back for ever.
+ * The suffix of the event id that we send if a feed was refused or ended after the 200 had gone out. The browser sends
+ * it back, and that request waits for the feed's first read, so that the browser does not retry for ever.
  */
 const UNSETTLED = "?";
 
@@ -88,22 +88,22 @@ function lastEventIdOf({ headers }: Request): LastEventId {
   throw new RpcError("INVALID_OPTION", "Invalid Last-Event-ID: expected the position of an entry");
 }
 
-/** Sends the headers on their way. Its delay is partly random, so that browsers do not all come back at once. */
+/** The first text of a response: the browser's retry delay, partly random so that not all come back at once. */
 function greeting(): string {
   return `retry: ${Math.round(RECONNECT_MS * (1 + Math.random()))}\n\n`;
 }
 
-/** A comment, for whoever looks at the response. An error's message is not for every visitor to see. */
+/** The last text of a failed response: a comment with the error's code. Its message is not for visitors to see. */
 function farewell(thrown: unknown): string {
   return `: ${/^\w+$/.exec(codeOf(thrown))?.[0] ?? "failed"}\n\n`;
 }
 
-/** JSON has no raw line break, so no text in a value can end its event or start another field. */
+/** Formats an entry as an event. JSON has no raw line break, so no value can end its event or start another field. */
 function eventOf({ position, value }: LogEntry): string {
   return `id: ${position}\ndata: ${JSON.stringify(value, inJson) ?? "null"}\n\n`;
 }
 
-/** JSON.stringify would throw at a bigint, and write a Map or a Set as if it were empty. */
+/** The replacer for JSON.stringify, which would throw at a bigint, and write a Map or a Set as if it were empty. */
 function inJson(_key: string, value: unknown): unknown {
   if (typeof value === "bigint") return String(value);
   return value instanceof Map || value instanceof Set ? [...value] : value;
@@ -111,7 +111,7 @@ function inJson(_key: string, value: unknown): unknown {
 
 /** The source of a response's body. It takes an entry only when the client has room for one. */
 class EventStream {
-  /** A Request that nothing holds stops passing on its signal. */
+  /** The request, kept only so that it is not garbage collected, which would stop its signal from firing. */
   readonly request: Request;
   readonly #follower: Follower;
   readonly #lastId: LastEventId;
@@ -142,7 +142,7 @@ class EventStream {
       if (!done) return this.#send(body, eventOf(value));
       if (unsettled) this.#send(body, unsettled);
     } catch (thrown) {
-      // Failing the body would crash a server that pipes it. The application gets a lasting refusal at the reconnection.
+      // End normally: a failed body would crash a server that pipes it. A lasting refusal throws on reconnection.
       this.#send(body, farewell(thrown) + (mayPass(thrown) || this.#follower.isAborted ? "" : unsettled));
     }
     if (!this.#isClosed) body.close();
@@ -154,7 +154,7 @@ class EventStream {
     void this.#follower.return();
   }
 
-  /** An id without data is no event, but the browser remembers it. */
+  /** Formats an id with no data. That is no event, but the browser sends the id back when it reconnects. */
   #idBlock(suffix: string): string {
     return `id: ${this.#lastId.after ?? ""}${suffix}\n\n`;
   }
@@ -170,7 +170,7 @@ class EventStream {
   }
 
   #beat(body: ReadableStreamDefaultController<Uint8Array>): void {
-    // A framework drops a body without cancelling it, as it does for a HEAD request.
+    // Stop if the body was never read: a framework may drop it without cancelling it, as for a HEAD request.
     if (this.#state === "unread") void this.#follower.return();
     else if (this.#state === "waiting" && body.desiredSize === 0) body.enqueue(encoder.encode(":\n\n"));
   }

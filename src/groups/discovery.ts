@@ -73,7 +73,7 @@ export class Discovery {
         for (let next = await iterator.next(); !next.done && !signal.aborted; next = await iterator.next()) {
           failures = 0;
           this.#take(next.value);
-          // A source that never waits would otherwise keep the event loop from turning.
+          // Yield to the event loop, which a source that never waits would otherwise block.
           await nextTurn();
         }
         // A generator ends after it throws. Its error says more than its end does, so keep that as the problem.

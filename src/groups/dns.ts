@@ -9,7 +9,7 @@ import type { MemberSource } from "./group-ref.js";
 import { fullNames, systemSearchList } from "./search-list.js";
 
 const SHORTEST_TTL_MS = 1000;
-/** Docker's answers last ten minutes, which is too long for a new replica to stand idle. */
+/** The longest that a DNS answer is used. Docker's last ten minutes, too long for a new replica to stand idle. */
 const LONGEST_TTL_MS = 30_000;
 const RESOLVER_OPTIONS = { timeout: 1000, tries: 2 };
 /** The codes by which a DNS server says that there is no such name, or no record of that type. */
@@ -86,7 +86,7 @@ export function srvMembers(name: string, options: DnsOptions = {}): MemberSource
   return sourceOf(name, name.replace(/^_[^.]*\._[^.]*\./, ""), options, async (query, fullName) => {
     const records = await query.records(query.resolver.resolveSrv(fullName));
     const lowest = Math.min(...records.map(({ priority }) => priority));
-    // An empty target says that the service is not offered.
+    // Skip a record with an empty target, which says that the service is not offered.
     const targets = records.filter((record) => record.priority === lowest && record.name !== "");
     const found = await Promise.all(targets.map((each) => addressesOf(query, each.name, each.port, family)));
     return found.flat();
@@ -103,7 +103,7 @@ async function addressesOf(
     family === 6 ? [] : records(resolver.resolve4(name, { ttl: true })),
     family === 4 ? [] : records(resolver.resolve6(name, { ttl: true })),
   ]);
-  // Node gives a TTL with only the first 256 records of an answer.
+  // The TTL may be missing: Node gives one with only the first 256 records of an answer.
   return answers.flat().map(({ address, ttl = Infinity }) => ({ host: address, port, ttlMs: ttl * 1000 }));
 }
 

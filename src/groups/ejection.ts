@@ -12,12 +12,12 @@ export class EjectionHistory {
     this.#failures = 0;
   }
 
-  /** Whether the member has now failed often enough to be ejected. */
+  /** Counts a failure. Returns true if the member has now failed often enough to be left out for a while. */
   failed(): boolean {
     return ++this.#failures >= FAILURES_IN_A_ROW;
   }
 
-  /** Returns how long this ejection lasts: twice the last, unless that ended long ago. */
+  /** Returns how long to leave the member out this time: twice as long as last time, unless that was long ago. */
   eject(nowMs: number): number {
     const isForgiven = nowMs - this.#lastEndedAt > LONGEST_EJECTION_MS;
     this.#lastMs = isForgiven ? FIRST_EJECTION_MS : Math.min(2 * this.#lastMs, LONGEST_EJECTION_MS);

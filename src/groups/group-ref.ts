@@ -59,7 +59,7 @@ export interface GroupStats {
   readonly asks: number;
   readonly retries: number;
   readonly hedges: number;
-  /** Retries and hedges that were not made, because the budget was spent. */
+  /** How many retries and `hedgeAfterMs` attempts were not made, because the group had made too many of late. */
   readonly overBudget: number;
   readonly ejections: number;
 }

@@ -8,7 +8,7 @@ import { setDeadline } from "../common/waiting.js";
 import type { Member } from "./member.js";
 import type { Members } from "./members.js";
 
-/** Refusals that are about one member, where the message itself may be fine. */
+/** The codes of refusals that are about one member, so that another member may well take the message. */
 const WORTH_ANOTHER_MEMBER: ReadonlySet<RpcErrorCode> = new Set([
   "OVERLOADED",
   "THREAD_CRASHED",
@@ -24,7 +24,7 @@ const FINAL: ReadonlySet<RpcErrorCode> = new Set([
   "UNENCODABLE",
   "LIMIT_EXCEEDED",
 ] as const);
-/** A call gets one attempt for each member and this many more, in case ready members keep refusing it. */
+/** How many attempts a call gets beyond one for each member. It ends a call that ready members keep refusing. */
 const SPARE_ATTEMPTS = 5;
 /** How long a moved key waits for each answer from its old member. A long poll there must not stall the key. */
 const LAST_ANSWERS_MS = 2000;
@@ -35,7 +35,7 @@ export interface RouteDelegate {
   readonly members: Members;
   readonly waitingTotal: WaitingTotal;
   readonly closeReason: RpcError | undefined;
-  /** What is wrong with each member. */
+  /** Describes what is wrong with each member. */
   explain(): string;
   /** Looks again for every member that is gone, and then tells the routes that wait. */
   check(): Promise<void>;
@@ -43,11 +43,11 @@ export interface RouteDelegate {
   asked(): void;
   /** Takes one retry from the group's retry budget. Returns false if none is left. */
   spend(): boolean;
-  /** Counts and reports a retry. With no `error`, the attempt is a hedge. */
+  /** Counts and reports a retry. With no `error`, it is a parallel attempt for `hedgeAfterMs`. */
   retrying(member: Member, error: RpcError | undefined): void;
 }
 
-/** A way to a group's members. A call that finds none ready has them checked, as a ref's call dials its peer. */
+/** A route to a group's members. A call that finds none ready makes the group look for them again. */
 export abstract class GroupRoute extends ChoosingRoute<Member> {
   protected readonly group: RouteDelegate;
 
@@ -94,7 +94,7 @@ export abstract class GroupRoute extends ChoosingRoute<Member> {
     if (FINAL.has(code) || !(hasGone || isGone(error) || WORTH_ANOTHER_MEMBER.has(code))) return undefined;
     if (call.attempts > this.group.members.size + SPARE_ATTEMPTS) return undefined;
     call.avoided ??= new Set();
-    // A member that has gone is picked again only after it has come back.
+    // A member that has gone need not be avoided, since it is picked again only after it has come back.
     if (member.readiness.isGone) call.avoided.delete(member);
     else call.avoided.add(member);
     const next = this.choose(call.avoided);
@@ -242,7 +242,7 @@ export class MemberRoute extends GroupRoute {
   }
 }
 
-/** Holds a message until the group has its first list of members, and answers with it as it was at the call. */
+/** The route on which `askAll` waits for the group's first list. It replies with the message as it was at the call. */
 export class FirstListRoute extends GroupRoute {
   constructor(group: RouteDelegate) {
     super(group, false);

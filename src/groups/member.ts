@@ -32,7 +32,7 @@ export class Member implements Destination, Hashed, Slotted {
   /** The fraction of the member's recent asks that failed, in any way. */
   failureRate = 0;
   slot = 0;
-  /** The timer that ends the member's ejection. It is set only while the member is ejected. */
+  /** The timer that brings back a member left out for repeated failures. It is set only while the member is out. */
   ejection: NodeJS.Timeout | undefined = undefined;
   readonly #delegate: MemberDelegate;
   #isLeaving = false;
@@ -45,7 +45,7 @@ export class Member implements Destination, Hashed, Slotted {
     this.#delegate = delegate;
     this.readiness = new Readiness((before) => {
       delegate.changed(this);
-      // A broken connection is one failure, however many asks it took with it.
+      // Count a broken connection as one failure, however many asks failed with it.
       if (before === "ready" && this.readiness.state === "unreachable") this.#linkFailed();
     });
   }

@@ -25,7 +25,7 @@ export class Members implements MemberDelegate {
   /** The members that are listed or still leaving, each with the state that was last reported. */
   readonly #reported = new Map<Member, MemberState>();
   readonly #ready = new Bag<Member>();
-  /** New members that joined while none was ready. Their keys wait for them, and do not go to a quicker member. */
+  /** New members that joined while none was ready. Calls for their keys wait, and do not go to a quicker member. */
   readonly #awaited = new Set<Member>();
   readonly #ejected = new Set<Member>();
   readonly #someoneLeft = new Waiters();
@@ -101,7 +101,7 @@ export class Members implements MemberDelegate {
     else this.#ejected.delete(member);
     this.#awaited.delete(member);
     this.#report(member);
-    // A member that keeps failing is still better than none.
+    // If no member is ready, bring back those left out for failing, since they are better than none.
     if (this.#ready.size === 0) for (const each of [...this.#ejected]) this.#readmit(each);
     this.#changed(member);
   }

@@ -31,7 +31,7 @@ export class Readiness {
   readonly #heard = new Waiters();
   readonly #closing = new AbortController();
   #watch = new AbortController();
-  /** Fired to cut short the pause before the next look. */
+  /** Aborted to cut short the pause before the endpoint is looked up again. */
   #hurry = new AbortController();
 
   constructor(changed: (before: ReadinessState) => void) {

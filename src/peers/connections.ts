@@ -46,7 +46,7 @@ export class ConnectionFactory {
     this.#inboxBudgets = new InboxBudgets(parts.dispatcher.capacity.limit, systemClock);
   }
 
-  /** What our hello says that the peer may have on its way to each endpoint. */
+  /** The credit that our hello grants the peer for each of our endpoints. */
   windowsOf({ rank }: Channel): { window: Load; share: Load } {
     const { capacity } = this.#parts.dispatcher;
     return { window: capacity.window, share: shareOf(capacity, rank) };

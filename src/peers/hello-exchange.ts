@@ -41,7 +41,7 @@ function newInstanceId(): string {
     .join("-");
 }
 
-/** Both sides of the hello, which settles a pipe's dialect and its peer. */
+/** Both sides of the hello, the first exchange on a pipe, which settles its dialect and its peer. */
 export class HelloExchange {
   readonly #settings: HelloSettings;
   readonly #local: { readonly address: RpcAddress | undefined };
@@ -76,7 +76,7 @@ export class HelloExchange {
     const { client } = channel;
     const ends = { client, sender: this.#ourAddress(channel), receiver: outbox.address };
     const content = this.#settings.dialect === "spark" ? PROBE : this.#ourHello(channel, outbox);
-    // The answer is taken in at once, because native frames may follow it in the same read.
+    // Handle the answer synchronously, because native frames may follow it in the same read.
     const onReply = (body: ByteReader): void => {
       const hello = readHello(body, channel);
       if (!hello) throw new RpcError("PROTOCOL_ERROR", `${client.pipe.label} is not an RpcEnv`);
@@ -112,7 +112,7 @@ export class HelloExchange {
     const mayBeHello = envelope.name === HELLO_ENDPOINT && body.remaining <= MAX_HELLO_BYTES;
     const hello = ask && mayBeHello && this.#settings.dialect !== "spark" && readHello(body, channel);
     if (ask && hello === "outdated") {
-      // Release 0.1 takes a refused hello for a JVM's, and shows its user only the next refusal.
+      // Remember an outdated peer: release 0.1 takes a refused hello for a JVM's, and shows only the next refusal.
       this.#outdated.add(channel);
       channel.client.writeFailure(ask.idHigh, ask.idLow, OUTDATED);
       return false;
@@ -153,7 +153,7 @@ export class HelloExchange {
     outbox?.attach(connection);
   }
 
-  /** On a handed-in pipe an env is in client mode, even if it listens. */
+  /** The address that we tell the peer. It is undefined on a pipe that the user supplied, even if this env listens. */
   #ourAddress({ client }: Channel): RpcAddress | undefined {
     return client.pipe.remoteAddress && this.#local.address;
   }
@@ -176,7 +176,7 @@ export class HelloExchange {
   }
 }
 
-/** Refuses a request that comes before the handshake ends. Only a liveness probe may; any other is an error. */
+/** Refuses a liveness probe that comes before the handshake ends. Throws for any other request that early. */
 export function refuseEarlyProbe({ client }: Channel, body: ByteReader, ask: RequestId | undefined): void {
   if (!ask || ifPossible(() => readEnvelope(body))?.name !== HELLO_ENDPOINT) {
     const hint = client.pipe.remoteAddress ? "" : ". One end of a pipe calls connect, and the other accept";
@@ -202,7 +202,7 @@ function callbackOutbox({ state }: RemotePeer): Outbox | undefined {
   return state.outbox.address ? undefined : state.outbox;
 }
 
-/** Each handed-in pipe is a peer of its own, even if the same env is also at the end of another. */
+/** Who the hello says the peer is. A pipe that the user supplied always gets a peer of its own, with no address. */
 function introductionIn(hello: Hello, { client }: Channel): Introduction {
   return client.pipe.remoteAddress ? hello : { address: undefined };
 }

@@ -12,8 +12,8 @@ import { RemotePeer } from "./remote-peer.js";
 const NO_LIMITS = { connectionTimeoutMs: Infinity, maxFrameBytes: Infinity, maxUnsentBytes: Infinity };
 
 /**
- * An env's connection to itself, for the members and keys that live in it. A caller cannot choose where those
- * live, so their values, errors and streams take the same way as a peer's. It opens at its first use.
+ * An env's connection to itself, for the group members and keys in it. A caller cannot choose where those live, so
+ * their values, errors and streams must behave as a remote peer's do. It opens at its first use.
  */
 export class Loopback {
   readonly #delegate: OutboxDelegate;
@@ -47,7 +47,7 @@ export class Loopback {
 
   #open(): Outbox {
     const peer = new RemotePeer(0, undefined, (it) => new Outbox(this.#delegate, it));
-    // Dead letters and interceptors see this peer, so it goes by the name of the env itself.
+    // Give this peer the id and address of the env itself, since dead letters and interceptors see it.
     Object.assign(peer, this.#localPeer);
     const { outbox } = peer.state;
     const transport = new TransportContext(NO_LIMITS);

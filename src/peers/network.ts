@@ -120,7 +120,7 @@ export class Network implements ChannelDelegate {
 
   forget(channel: Channel, reason: RpcError): void {
     this.#channels.delete(channel);
-    // No call fails and no peer is lost, so nothing else would say why.
+    // Log a pipe that was refused before its hello: no call fails and no peer is lost, so nothing else would say why.
     if (!channel.connection && !channel.wasDialled && BAD_OPENING.has(reason.code)) {
       this.#parts.warn(`Turned away ${channel.client.pipe.label}: ${reason.message}`);
     }
@@ -142,7 +142,7 @@ export class Network implements ChannelDelegate {
   async close(reason: RpcError): Promise<void> {
     const { transport } = this.#parts;
     transport.cancelPending("ABORTED", "the env has shut down");
-    // The last refusals still go out, if the pipe takes them at once.
+    // End each connection first, so that its last refusals still go out if the pipe takes them at once.
     for (const { connection } of this.#channels) void connection?.end(reason);
     await Promise.all([transport.closeAll(reason), this.#listener?.close()]);
   }

@@ -48,7 +48,7 @@ class EndpointQueue extends WaitingList<OutboxMessage> {
 /** The route to one address, or to one client-mode peer: one connection at a time, and messages in order. */
 export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
   readonly address: RpcAddress | undefined;
-  /** The table of object shapes. It outlives each connection, since queued messages were encoded with it. */
+  /** The object shapes (field lists, each sent as a number) that queued messages use. It outlives each connection. */
   readonly shapes: ShapeTable;
   peer: RemotePeer;
   lastFailure: RpcError | undefined;
@@ -124,7 +124,7 @@ export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
       return;
     }
     if (!this.address) this.lastFailure = reason;
-    // Dialling a frozen peer would keep these asks waiting for a whole connectTimeoutMs more.
+    // Fail the waiting asks now: dialling a frozen peer would keep them waiting a whole connectTimeoutMs more.
     if (reason.code === "PEER_UNRESPONSIVE")
       this.fail(reason, (each) => each.ask !== undefined && !each.waitsForPeer);
     if (this.#queues.size > 0) this.#connect();
@@ -160,7 +160,7 @@ export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
     const connection = this.#connection;
     if (!connection || (this.#queues.size > 0 && this.#queues.has(this.#queueKey(target.name))))
       return undefined;
-    // A closed connection is detached only after the logger and the signals' listeners have heard of it.
+    // Check `isOpen` too: a closed connection is still attached while loggers and abort listeners are told of it.
     return connection.client.isOpen && connection.canWrite(target.name) ? connection : undefined;
   }
 
@@ -211,7 +211,7 @@ export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
       return this.#unreachable();
     const { maxOutboxMessages: messages, maxOutboxBytes: bytes } = this.#delegate.limits;
     const family = this.#families.get(familyPrefixOf(target.name)) ?? NO_LOAD;
-    // A family gets twice what one key does, so that a flooded key leaves room for the others.
+    // A family may queue twice what one key may, so that a flooded key leaves room for the others.
     const isFamilyFull = reaches(family, { messages: 2 * messages, bytes: 2 * bytes });
     if (!isFamilyFull && !reaches(this.#waitingFor(target.name), { messages, bytes })) return undefined;
     const text = `The outbox for ${quote(target.name)} at ${this.peer.id} is full (maxOutboxMessages, maxOutboxBytes)`;
@@ -247,7 +247,7 @@ export class Outbox implements PeerRoute, MessageQueue, OutboxMessageDelegate {
       () => this.#delegate.dial(this, address),
       (error) => {
         this.lastFailure = error;
-        // Waiting mends a peer that is down, but not a wrong secret or a wrong protocol.
+        // Calls with `waitForPeer` keep waiting for a peer that is down, but not after a wrong secret or protocol.
         this.fail(error, error.code === "CONNECT_FAILED" ? isImpatient : undefined);
         return this.#queues.size > 0;
       },

@@ -40,7 +40,7 @@ export class Outboxes implements OutboxDelegate {
     while (this.busy.size > 0) await this.#flushed.wait();
   }
 
-  /** Takes no more messages. Returns how many queued ones that dropped. */
+  /** Takes no more messages, fails those that are queued, and returns how many that was. */
   close(reason: RpcError): number {
     this.stopReason = reason;
     let dropped = 0;

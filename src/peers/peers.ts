@@ -52,7 +52,7 @@ export class Peers {
     return peer instanceof RemotePeer && peer.state.outbox.hasDelegate(this.#delegate);
   }
 
-  /** A peer that cannot be dialled, for a pipe that was handed in. */
+  /** Makes a peer that cannot be dialled, for a pipe that the user supplied. */
   withoutAddress(): RemotePeer {
     return this.#newPeer(undefined);
   }
@@ -102,7 +102,7 @@ export class Peers {
   }
 
   outboxAt(address: RpcAddress): Outbox {
-    // A connection that was checked against one name proves nothing about another.
+    // The TLS server name is part of the key, since a certificate checked against one name proves nothing of another.
     const key = formatAddress(address) + (address.servername ? ` ${address.servername}` : "");
     const outbox = this.#outboxes.get(key) ?? this.#newPeer(address).state.outbox;
     this.#outboxes.set(key, outbox);

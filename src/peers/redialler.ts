@@ -3,7 +3,7 @@ import type { RpcError } from "../common/errors.js";
 import { clearRealTimeout, setRealTimeout } from "../common/event-loop.js";
 import { backoffMs } from "../common/waiting.js";
 
-/** The least pause after a failed dial, or calls to a dead peer would dial thousands of times a second. */
+/** The least pause after a failed dial. Without it, calls to a dead peer would dial thousands of times a second. */
 const SHORTEST_PAUSE_MS = 20;
 
 /** Runs one dial at a time for an Outbox, and backs off between those that fail. */
@@ -51,7 +51,7 @@ export class Redialler {
       if (this.#currentDial !== dial) return;
       this.#currentDial = undefined;
       this.#earliestDialAt = clockMs() + SHORTEST_PAUSE_MS;
-      // Whoever hears of the failure may call again at once.
+      // Do not schedule a dial if nothing waits, or if the `failed` callback has caused one already.
       if (!this.#failed(error) || this.#currentDial || this.#cancelPause) return;
       this.#dialAfter(backoffMs(this.#failures++, this.#maxDelayMs));
     });

@@ -6,7 +6,7 @@ import type { Outbox } from "./outbox.js";
 export interface PeerState {
   /** The route that refs from this peer take. */
   outbox: Outbox;
-  /** The id of the env that was last there. It changes when the peer restarts. */
+  /** The id of the env that was last seen as this peer. It changes when the peer restarts. */
   instance: string | undefined;
   readonly connections: Set<Connection>;
 }

@@ -5,7 +5,7 @@ import type { Connection } from "../dialects/connection.js";
 
 const CHECKS = 10;
 const PROBE_AFTER_CHECKS = 2;
-/** A peer is dead after 8 of a timeout's 10 checks. The rest allows for the check in progress and late timers. */
+/** How many of a timeout's 10 checks a peer may be silent for. The rest allows for a partial check and late timers. */
 const DEAD_AFTER_CHECKS = 8;
 
 type Rule = SilenceRule<Connection>;
@@ -41,7 +41,7 @@ function dead(timeoutMs: number): Rule {
     progress: ({ client }) => client.bytesRead,
     checked(connection, silentChecks) {
       const { client, peer } = connection;
-      // A peer in the middle of a long frame cannot get a probe through to us, so we speak unasked.
+      // Send a heartbeat unasked if we only read: a peer in the middle of a long frame cannot get a probe through.
       if (silentChecks === 0 && client.bytesWritten === written.get(connection)) connection.heartbeat();
       written.set(connection, client.bytesWritten);
       if (silentChecks === PROBE_AFTER_CHECKS) connection.probe();

@@ -17,7 +17,7 @@ export interface Status {
   readonly state: EndpointState | "not-found";
   /** What the endpoint's onStart threw. */
   readonly error?: Error | undefined;
-  /** Resolves when this very endpoint is in none of `states`. It rejects as `statusOf` does. */
+  /** Resolves when this endpoint, not a later one of its name, is in none of `states`. Rejects as `statusOf` does. */
   past(states: readonly EndpointState[], signal: AbortSignal): Promise<Status>;
 }
 
@@ -40,7 +40,7 @@ export class Watches {
     this.#localPeer = localPeer;
     this.#findLocal = findLocal;
     this.#caller = caller;
-    // A question that waits longer in silence would have its connection closed.
+    // Ask again within the timeout, since a connection that awaits an answer in silence for that long is closed.
     this.#renewAfterMs = connectionTimeoutMs / 2;
   }
 
@@ -49,7 +49,7 @@ export class Watches {
     return peer === this.#localPeer || peer instanceof RemotePeer;
   }
 
-  /** Rejects with an RpcError if the peer cannot be asked, or `signal` fires. */
+  /** Looks up an endpoint's status. Rejects with an RpcError if the peer cannot be asked, or `signal` fires. */
   async statusOf(ref: EndpointRef, signal: AbortSignal): Promise<Status> {
     if (!(ref.peer instanceof RemotePeer)) return localStatus(this.#findLocal(ref.name));
     // A plain lookup comes first if there has been no hello yet to settle the dialect.
@@ -110,7 +110,7 @@ export class Watches {
     try {
       return await verifier.ask(question, { timeoutMs, signal });
     } catch (error) {
-      // A JVM in client mode has no verifier. That it answers is all that can be known.
+      // A JVM in client mode cannot answer lookups, so its refusal counts as proof that the endpoint exists.
       if (hasCode(error, "ENDPOINT_NOT_FOUND")) return true;
       if (hasCode(error, "OVERLOADED") && (error as RpcError).delivery === "not-handled") {
         await pause(POLL_MS, signal);

@@ -55,7 +55,7 @@ export class FrameDecoder {
         at = this.#gather(chunk, at);
       }
     }
-    // An idle connection must not keep its last chunk alive.
+    // Drop the reference to the chunk, so that an idle connection does not keep it in memory.
     this.#reader.bytes = NOTHING.bytes;
     this.#reader.view = NOTHING.view;
     return at;
