@@ -132,7 +132,7 @@ export class Fleet {
     const lane = async () => {
       for (const key of left) await action(key);
     };
-    await Promise.all(Array.from({ length: 64 }, lane));
+    await Promise.all(Array.from({ length: 256 }, lane));
   }
 }
 
