@@ -5,7 +5,7 @@ import { FAULTS } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { CALL_TYPES, hotAmong } from "./traffic.js";
 
-const DEFAULTS = { hosts: 5, keys: 10_000, leaseMs: 2000, perSecond: 300, types: CALL_TYPES, overlap: 3 };
+const DEFAULTS = { hosts: 5, keys: 10_000, leaseMs: 2000, perSecond: 300, types: CALL_TYPES, overlap: 4 };
 const FAULTS_PER_LATE_FOLLOWER = 5;
 
 /**

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { chosenSeed } from "../../chaos/random.js";
 import { soak } from "./run.js";
 
-const SHORT = { seed: chosenSeed(1), hosts: 3, keys: 500, leaseMs: 2500, perSecond: 200 };
+const SHORT = { seed: chosenSeed(1), overlap: 3, hosts: 3, keys: 500, leaseMs: 2500, perSecond: 200 };
 
 const brokenOf = ({ broken }) =>
   Object.fromEntries(
