@@ -44,7 +44,7 @@ function delayed(settle: (resolve: Settle, reject: Settle) => void): object {
       delayedAsks--;
       settle(resolve, reject);
     };
-    // The last `resolve` comes too late to matter, but it is the link that V8 follows to the caller.
+    // The final `.then(resolve)` settles nothing. It lets V8's async stack trace reach the code that awaits the ask.
     void Promise.resolve().then(callback).then(resolve);
   };
   delayedAsks++;

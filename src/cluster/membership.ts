@@ -50,7 +50,7 @@ export class Membership {
     return () => void this.#listeners.delete(listener);
   }
 
-  /** Records the cluster's format and shards if it is new, and refuses one that has others. */
+  /** Stores a new cluster's format and shard count. Throws if an existing cluster's differ from this process's. */
   async checkConfig(): Promise<void> {
     const { store, prefix } = this.#place;
     const { shards } = this.#settings;

@@ -23,7 +23,7 @@ export interface HostSetup {
   readonly durable: DurableHost | undefined;
 }
 
-/** How many shards a host that stays hands over at a time. A leaving host has a deadline, and starts on all. */
+/** How many shards a host hands over at a time. A host that is leaving hands over all of its shards at once. */
 const MOVES_AT_ONCE = 8;
 /** How long a handoff first waits for its keys to stop, which exceeds streams' grace period. Each retry doubles it. */
 const FIRST_ROUND_MS = 1250;

@@ -252,7 +252,7 @@ export class Dispatcher implements InboxDelegate {
     while (!inboxes.every((inbox) => inbox.isIdle)) {
       for (const inbox of inboxes) await inbox.until(() => inbox.isIdle);
     }
-    // Endpoints whose handlers returned detached() and still owe replies stop first: their onStop may end that work.
+    // Stop the endpoints with unfinished background work now, ahead of the rest, since their onStop may end that work.
     await Promise.all([this.#drainFamilies(), this.#retire(inboxes.filter((inbox) => inbox.unfinished > 0))]);
   }
 

@@ -86,7 +86,7 @@ export class InboxMessage implements Slotted {
   declare scope?: CallScope;
   /** Whether an interceptor has refused the message. */
   declare wasDeclined?: boolean;
-  /** Whether the message comes again unless its handler succeeds, as an alarm does. */
+  /** Whether the message is delivered again if its handler fails, as a durable key's stored timer is. */
   declare isRepeated?: boolean;
   /** The asker's name for this ask, which a durable endpoint uses to run it only once. */
   declare idempotencyKey?: string;

@@ -231,7 +231,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     if (this.#state === "draining") {
       this.#slots = 1;
       this.postTask((context) => {
-        // The state changes only as onStop begins, so that the hook is queued again if `abandon` drops it.
+        // Set only as onStop begins: if a forced shutdown empties the queue first, the old state queues onStop again.
         this.#state = "closing";
         return this.endpoint.runHook({ name: "onStop" }, context);
       });

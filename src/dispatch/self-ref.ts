@@ -44,7 +44,7 @@ class SelfAsk<T> extends Promise<T> {
   }
 }
 
-/** Fails an ask to `context.self` with DEADLOCK if a handler or hook returns its promise and so blocks it. */
+/** Fails an ask to `context.self` with DEADLOCK if a handler returns the ask's promise, and so waits on itself. */
 export const failIfDeadlocked: (outcome: unknown, run: object) => void = SelfAsk.check;
 
 export interface SelfInbox {

@@ -37,7 +37,7 @@ export function idleRule(timeoutMs: number): IdleRule {
   });
 }
 
-/** @internal The idle rule for an env's downloads, which cannot be probed. It fires within the timeout. */
+/** @internal Closes a file download that gets no bytes for up to `timeoutMs`. A download has no pings to check it by. */
 export function stalledRule(timeoutMs: number): IdleRule {
   return closingAfter(timeoutMs, 8, 7, (label) => {
     return new RpcError("PEER_UNRESPONSIVE", `${label} sent nothing within livenessTimeoutMs (${timeoutMs})`);

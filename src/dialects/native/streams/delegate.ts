@@ -8,7 +8,7 @@ import type { Handles } from "../handles.js";
 /** What went with a value beside its payload. */
 export interface Attached {
   readonly streamIds: readonly number[];
-  /** The bytes of binary data passed to a thread beside the value, or undefined if no objects were passed. */
+  /** The size of the buffers sent to a thread outside the encoded value. Undefined if nothing was sent that way. */
   readonly handleBytes: number | undefined;
 }
 
