@@ -83,6 +83,8 @@ export interface Attempt extends Ask {
   readonly options: CallOptions | undefined;
   /** The time that the call had left when this attempt began. */
   readonly timeoutMs: number;
+  /** When the caller asked, by `clockMs`. An attempt that a group or a key has made has none. */
+  readonly startedAt?: number;
   readonly settled: boolean;
   /** The caller's own metadata object, which is replaced by a copy if the attempt has to wait. */
   metadata: Metadata | undefined;

@@ -16,9 +16,9 @@ export class CallClock {
     this.keepAlive = keepAlive;
   }
 
-  start(call: Timed, timeoutMs: number): void {
+  start(call: Timed, timeoutMs: number, now?: number): void {
     // `add` goes first, so that a stack overflow in it cannot leave the process held open.
-    this.deadlines.add(call, timeoutMs);
+    this.deadlines.add(call, timeoutMs, now);
     this.keepAlive.hold();
     this.pending++;
   }

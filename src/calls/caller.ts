@@ -1,4 +1,5 @@
 import { onAbort } from "../common/abort-watch.js";
+import { clockMs } from "../common/clock.js";
 import { RpcError } from "../common/errors.js";
 import type { DeadLetters } from "../common/events.js";
 import type { DrainedOptions, SendOptions } from "../common/ref.js";
@@ -52,12 +53,13 @@ export class EnvCaller implements Caller {
       const timeoutMs = given ? timeoutOf(given, clock.defaultTimeoutMs) : clock.defaultTimeoutMs;
       if (this.#steps.length > 0)
         return new InterceptedCall(target, given, timeoutMs).run(this.#steps, clock, message);
+      const now = clockMs();
       // The options are copied, since the caller may change its object while the call waits.
-      const call = new PendingCall(target, given && { ...given, timeoutMs }, timeoutMs);
+      const call = new PendingCall(target, given && { ...given, timeoutMs }, timeoutMs, now);
       reply = call.promise();
       // A stack overflow in the promise's executor has rejected it already.
       if (call.settled) return reply;
-      call.startClock(clock);
+      call.startClock(clock, now);
       call.post(message);
       call.watchSignals();
       return reply;

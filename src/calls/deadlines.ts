@@ -35,9 +35,8 @@ export class Deadlines {
   #newest: Bucket | undefined;
   #lastTurn = 0;
 
-  add(item: Timed, timeoutMs: number): void {
+  add(item: Timed, timeoutMs: number, now: number = clockMs()): void {
     if (timeoutMs === Infinity) return;
-    const now = clockMs();
     const slack = slackMs(timeoutMs);
     const dueAt = Math.ceil((now + timeoutMs) / slack) * slack;
     const bucket = this.#newest?.dueAt === dueAt ? this.#newest : this.#switchTo(dueAt, now);

@@ -80,9 +80,11 @@ class OutgoingCall implements Call {
 
 /** The metadata as the interceptors have left it. Most calls have none, and those need no second check. */
 function checkedMetadata({ metadata }: Call): Metadata | undefined {
-  if (Object.keys(metadata).length === 0) return undefined;
-  checkSendOptions({ metadata });
-  return metadata;
+  for (const _key in metadata) {
+    checkSendOptions({ metadata });
+    return metadata;
+  }
+  return undefined;
 }
 
 /** Runs the interceptors around a send. A failure cannot be thrown to the sender, so it is a dead letter. */
@@ -107,15 +109,7 @@ export function interceptSend(
   return hasRoom;
 }
 
-/** The attempt that starts each time the innermost interceptor calls `next()`. */
-class InterceptedAttempt extends PendingCall {
-  mayHaveRun = true;
-
-  override reject(error: unknown): void {
-    if (!this.settled) this.mayHaveRun = !isNotHandled(error);
-    super.reject(error);
-  }
-}
+const NO_ATTEMPTS: readonly PendingCall[] = [];
 
 /** An ask on its way through the interceptors. Its one deadline and its signals cover them too. */
 export class InterceptedCall implements Timed, Abortable {
@@ -125,7 +119,8 @@ export class InterceptedCall implements Timed, Abortable {
   readonly #target: Target;
   readonly #options: CallOptions;
   readonly #dueAt: number;
-  readonly #attempts: InterceptedAttempt[] = [];
+  /** One for each time that the innermost interceptor has called `next()`. */
+  #attempts: readonly PendingCall[] = NO_ATTEMPTS;
   #lastReply: Promise<unknown> | undefined;
   #clock: CallClock | undefined;
   /** Whether this call's timeout covers its attempts. Otherwise each attempt runs a timeout of its own. */
@@ -151,16 +146,16 @@ export class InterceptedCall implements Timed, Abortable {
   run(steps: readonly Step[], clock: CallClock, message: unknown): Promise<unknown> {
     const call = new OutgoingCall("ask", this.#target.name, message, this.#options.metadata, this);
     const chain = runChain(steps, call, () => this.#attempt(call));
-    const [first] = this.#attempts;
+    const first = this.#attempts[0];
     this.#clock = clock;
     // If the interceptors return the attempt's own promise, the attempt's timeout covers the whole call.
     if (first && chain === this.#lastReply && this.#attempts.length === 1) {
-      this.#handClockTo(first);
+      this.#handClockTo(first, first.startedAt);
       return chain;
     }
     return new Promise((resolve, reject) => {
       this.#resolve = resolve;
-      clock.start(this, first?.timeoutMs ?? this.remainingMs);
+      clock.start(this, first?.timeoutMs ?? this.remainingMs, first?.startedAt);
       this.#isTiming = true;
       clock.watch(this, this.#options);
       const replied = (reply: unknown): unknown => {
@@ -190,21 +185,22 @@ export class InterceptedCall implements Timed, Abortable {
 
   #attempt(call: Call): Promise<unknown> {
     const metadata = checkedMetadata(call);
-    const attempt = new InterceptedAttempt(this.#target, this.#options, this.remainingMs);
+    const now = clockMs();
+    const attempt = new PendingCall(this.#target, this.#options, Math.max(0, this.#dueAt - now), now);
     const reply = attempt.promise();
     attempt.metadata = metadata;
-    this.#attempts.push(attempt);
+    this.#attempts = this.#attempts === NO_ATTEMPTS ? [attempt] : [...this.#attempts, attempt];
     this.#lastReply = reply;
     if (this.#end) this.#end(attempt);
     else attempt.post(call.message);
-    this.#handClockTo(attempt);
+    this.#handClockTo(attempt, now);
     return reply;
   }
 
   /** Starts an attempt's own timeout, so that it ends in time even if no interceptor awaits it. */
-  #handClockTo(attempt: PendingCall): void {
+  #handClockTo(attempt: PendingCall, now: number): void {
     if (!this.#clock || this.#isTiming || this.#end || attempt.settled) return;
-    attempt.startClock(this.#clock);
+    attempt.startClock(this.#clock, now);
     attempt.watchSignals();
   }
 
@@ -212,7 +208,7 @@ export class InterceptedCall implements Timed, Abortable {
     if (!this.#isTiming) return;
     this.#isTiming = false;
     this.#clock?.stop(this, this.#options);
-    for (const attempt of this.#attempts) this.#handClockTo(attempt);
+    for (const attempt of this.#attempts) if (!attempt.settled) this.#handClockTo(attempt, clockMs());
   }
 
   /** Fails the attempts. The interceptors then get one turn of the event loop to answer before the call fails. */
@@ -222,7 +218,7 @@ export class InterceptedCall implements Timed, Abortable {
     this.#stopClock();
     for (const attempt of this.#attempts) end(attempt);
     setImmediate(() => {
-      const failure = new PendingCall(this.#target, this.#options, 0);
+      const failure = new PendingCall(this.#target, this.#options, 0, 0);
       const outcome = failure.promise();
       failure.carrier = {
         obstacle: new RpcError("TIMEOUT", "an outgoing interceptor has not finished"),

@@ -7,6 +7,7 @@ import { type CallClock, firedSignal } from "./call-clock.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
 import { failedAsk, inOrder, type Settle, typeOf } from "./failed-ask.js";
+import { isNotHandled } from "./retry-rule.js";
 import type { Target } from "./route.js";
 
 /** A caller's ask, from the call until it settles, which it does once. */
@@ -14,7 +15,10 @@ export class PendingCall extends Ask implements Attempt, Timed, Abortable {
   override readonly target: Target;
   readonly options: CallOptions | undefined;
   readonly timeoutMs: number;
+  readonly startedAt: number;
   metadata: Metadata | undefined;
+  /** False once the ask has failed as "not-handled". */
+  mayHaveRun = true;
   bucket: Bucket | undefined = undefined;
   turn = 0;
   slot = 0;
@@ -24,11 +28,13 @@ export class PendingCall extends Ask implements Attempt, Timed, Abortable {
   /** The promise's `resolve`, which is dropped as the ask settles. */
   #resolve: Settle | undefined;
 
-  constructor(target: Target, options: CallOptions | undefined, timeoutMs: number) {
+  constructor(target: Target, options: CallOptions | undefined, timeoutMs: number, now: number) {
     super();
     this.target = target;
     this.options = options;
     this.timeoutMs = timeoutMs;
+    // A whole number takes no allocation of its own.
+    this.startedAt = Math.ceil(now);
     this.metadata = options?.metadata;
   }
 
@@ -43,8 +49,8 @@ export class PendingCall extends Ask implements Attempt, Timed, Abortable {
     });
   }
 
-  startClock(clock: CallClock): void {
-    clock.start(this, this.timeoutMs);
+  startClock(clock: CallClock, now: number): void {
+    clock.start(this, this.timeoutMs, now);
     this.#clock = clock;
   }
 
@@ -75,6 +81,7 @@ export class PendingCall extends Ask implements Attempt, Timed, Abortable {
   }
 
   reject(error: unknown): void {
+    if (!this.settled) this.mayHaveRun = !isNotHandled(error);
     this.#settle()?.(failedAsk(error, this.target.name, this.#type));
   }
 

@@ -50,7 +50,6 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   peer: Peer | undefined = undefined;
   isOver = false;
   isLate = false;
-  readonly #startedAt = clockMs();
   /** A second attempt that races with the first. */
   #hedge: RoutedAttempt<D> | undefined;
   #mayHaveRun = false;
@@ -76,7 +75,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
   }
 
   get remainingMs(): number {
-    return this.#startedAt + (this.ask?.timeoutMs ?? Infinity) - clockMs();
+    return (this.ask?.startedAt ?? 0) + (this.ask?.timeoutMs ?? Infinity) - clockMs();
   }
 
   get obstacle(): RpcError | undefined {
@@ -85,7 +84,7 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
 
   /** Makes the next attempt. `isPrompt` means that the call has not waited, and so has its whole timeout left. */
   attemptAt(destination: D, sequence: number, isPrompt: boolean): RoutedAttempt<D> {
-    const timeoutMs = isPrompt ? (this.ask?.timeoutMs ?? Infinity) : this.remainingMs;
+    const timeoutMs = isPrompt && this.ask ? this.ask.timeoutMs : this.remainingMs;
     const attempt = new RoutedAttempt(this, destination, sequence, timeoutMs);
     if (this.current) this.#hedge = attempt;
     else this.current = attempt;

@@ -108,7 +108,10 @@ export class Activation implements Endpoint, StreamKeeper {
       this.#handlerEnded(kind);
       throw thrown;
     }
-    return this.#fenced(kind, outcome);
+    if (isThenable(outcome) || outcome instanceof DetachedReply) return this.#fenced(kind, outcome);
+    // Reading the clock again would cost more than a quick handler takes.
+    this.#handlerEnded(kind, message.startedAt);
+    return outcome;
   }
 
   streamOpened(stream: ReplyStream): void {
@@ -233,8 +236,8 @@ export class Activation implements Endpoint, StreamKeeper {
   }
 
   /** Throws in place of the reply or error if this process lost the key while the handler ran. */
-  #handlerEnded(kind: "ask" | "send"): void {
-    this.usedAt = clockMs();
+  #handlerEnded(kind: "ask" | "send", usedAt: number = clockMs()): void {
+    this.usedAt = usedAt;
     const lost = kind === "ask" ? this.fence.check() : undefined;
     if (!lost) return;
     const text = `${lost.message}. The handler had begun, and its answer is withheld`;

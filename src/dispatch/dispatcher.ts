@@ -60,6 +60,8 @@ export class Dispatcher implements InboxDelegate {
   /** Counts the keyed endpoints that were abandoned, or whose key this process lost before they had stopped. */
   abandonedKeys = 0;
   readonly #byPrefix = new Map<string, Family>();
+  /** The family of the last message to a key. Comparing its prefix is cheaper than cutting one out and hashing it. */
+  #latestFamily: Family | undefined;
   readonly #endpoints = new Map<string, EndpointData>();
   /** Every inbox that has not ended. An inbox stays here after losing its name, until it stops and owes no reply. */
   readonly #inboxes = new Set<Inbox>();
@@ -230,7 +232,10 @@ export class Dispatcher implements InboxDelegate {
   }
 
   #familyOf(name: string): Family | undefined {
-    return this.#byPrefix.get(familyPrefixOf(name));
+    const latest = this.#latestFamily;
+    if (latest && !latest.isClosed && name.startsWith(latest.prefix)) return latest;
+    this.#latestFamily = this.#byPrefix.get(familyPrefixOf(name));
+    return this.#latestFamily;
   }
 
   /** The inbox limit for a sender without credit. A send gets twice an ask's, because nobody can retry it. */

@@ -73,6 +73,10 @@ export class InboxMessage implements Slotted {
   streamKeeper: StreamKeeper | undefined = undefined;
   /** The caller's timeout, if it told us. */
   timeoutMs = 0;
+  /** Set on a call of a peer's group or key. Calls that must keep their order share a number other than 0. */
+  sequence: number | undefined = undefined;
+  /** True for a group's or a key's send, until its sender has been told that it was handled or refused. */
+  owesAnswer = false;
   idHigh = 0;
   idLow = 0;
   slot = 0;

@@ -40,7 +40,7 @@ export interface RouteDelegate {
   /** Looks again for every member that is gone, and then tells the routes that wait. */
   check(): Promise<void>;
   reviewed(route: GroupRoute, hasWaiting: boolean): void;
-  asked(): void;
+  asked(nowMs: number): void;
   /** Takes one retry from the group's retry budget. Returns false if none is left. */
   spend(): boolean;
   /** Counts and reports a retry. With no `error`, it is a parallel attempt for `hedgeAfterMs`. */
@@ -76,7 +76,7 @@ export abstract class GroupRoute extends ChoosingRoute<Member> {
   }
 
   protected override began({ ask }: RoutedCall<Member>, _hasRoom: boolean): void {
-    if (ask) this.group.asked();
+    if (ask) this.group.asked(ask.startedAt ?? 0);
   }
 
   protected override waits(): void {

@@ -66,9 +66,9 @@ export class Group implements RouteDelegate {
     return this.#keyRoutes.get(keyHash) ?? new KeyRoute(this, keyHash, this.#keyRoutes);
   }
 
-  asked(): void {
+  asked(nowMs: number): void {
     this.#totals.asks++;
-    this.#budget.deposit(clockMs());
+    this.#budget.deposit(nowMs);
   }
 
   spend(): boolean {

@@ -22,7 +22,7 @@ export class RetryBudget {
   }
 
   #slotAt(nowMs: number): number {
-    const second = Math.floor(nowMs / 1000);
+    const second = Math.max(this.#second, Math.floor(nowMs / 1000));
     const stale = Math.min(second - this.#second, WINDOW_SECONDS);
     for (let i = 0; i < stale; i++) this.#balances[(second - i + WINDOW_SECONDS) % WINDOW_SECONDS] = 0;
     this.#second = second;

@@ -6,7 +6,7 @@ import type { Connection } from "../connection.js";
 import { type Payloads, releaseStreams } from "../payloads.js";
 import { writeRpcError } from "./errors.js";
 import { Outcome, RecordKind, readMetadata, writeName } from "./protocol.js";
-import { RefusedSequences, RoutedMessage } from "./routed.js";
+import { RefusedSequences } from "./routed.js";
 import type { NativeValues } from "./values.js";
 
 /** Writes what a peer's message gets back: a reply, a handler's error, a refusal or an acknowledgement. */
@@ -45,14 +45,14 @@ export class NativeAnswers {
 
   /** Tells the sender of a send to a group or key that it can drop its copy. Any other send gets no answer. */
   acknowledge(message: InboxMessage): void {
-    if (!(message instanceof RoutedMessage && message.owesAnswer)) return;
+    if (!message.owesAnswer) return;
     message.owesAnswer = false;
     this.#respondAtOnce(message, Outcome.value, (writer) => this.#values.writeValue(writer, undefined));
   }
 
   refuse(message: InboxMessage, error: RpcError, isClosed: boolean): void {
     const connection = this.#connection;
-    const routed = message instanceof RoutedMessage ? message : undefined;
+    const routed = message.sequence === undefined ? undefined : message;
     const outcome = routed?.wasDeclined ? Outcome.declined : Outcome.refused;
     if (routed && !routed.wasDeclined) {
       this.refusedSequences ??= new RefusedSequences();

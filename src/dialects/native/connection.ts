@@ -23,7 +23,7 @@ import {
   writeName,
   writeTimeout,
 } from "./protocol.js";
-import { RoutedMessage, writeRouted } from "./routed.js";
+import { readRouted, writeRouted } from "./routed.js";
 import { SentMessage } from "./sent.js";
 import { releaseIfUnread } from "./streams/sources.js";
 import { FLAG_BYTES, MAX_ATTACHMENT_BYTES, NativeValues, type ValuesSetup } from "./values.js";
@@ -189,7 +189,7 @@ export class NativeConnection extends Connection {
       throw protocolError("a request of an unknown kind");
     const name = this.#names.read(body);
     const message =
-      kind === RecordKind.routed ? new RoutedMessage(this, name, body) : new InboxMessage(this, name, "ask");
+      kind === RecordKind.routed ? readRouted(this, name, body) : new InboxMessage(this, name, "ask");
     message.idHigh = idHigh;
     message.idLow = idLow;
     message.timeoutMs = body.u32();

@@ -16,19 +16,14 @@ export function writeRouted(writer: ByteWriter, { isSend, sequence, idempotencyK
   if (idempotencyKey !== undefined) writer.string(idempotencyKey);
 }
 
-/** A message from a peer's group or keyed ref. */
-export class RoutedMessage extends InboxMessage {
-  readonly sequence: number;
-  /** True for a send until its sender has been told that it was handled or refused. */
-  owesAnswer: boolean;
-
-  constructor(source: MessageSource, endpoint: string, body: ByteReader) {
-    const flags = body.u8();
-    super(source, endpoint, flags & Flag.send ? "send" : "ask");
-    this.sequence = body.i32();
-    this.owesAnswer = !this.wantsReply;
-    if (flags & Flag.idempotencyKey) this.idempotencyKey = body.string();
-  }
+/** Reads what `writeRouted` wrote, and makes the message that it describes. */
+export function readRouted(source: MessageSource, endpoint: string, body: ByteReader): InboxMessage {
+  const flags = body.u8();
+  const message = new InboxMessage(source, endpoint, flags & Flag.send ? "send" : "ask");
+  message.sequence = body.i32();
+  message.owesAnswer = !message.wantsReply;
+  if (flags & Flag.idempotencyKey) message.idempotencyKey = body.string();
+  return message;
 }
 
 /**
@@ -38,15 +33,15 @@ export class RoutedMessage extends InboxMessage {
 export class RefusedSequences {
   readonly #codes = new Map<number, RpcErrorCode>();
 
-  note({ sequence }: RoutedMessage, { code, delivery }: RpcError): void {
-    if (sequence === 0 || delivery !== "not-handled" || !isMisplaced(code)) return;
+  note({ sequence }: InboxMessage, { code, delivery }: RpcError): void {
+    if (!sequence || delivery !== "not-handled" || !isMisplaced(code)) return;
     this.#codes.set(sequence, code);
     if (this.#codes.size > MAX_REFUSED_SEQUENCES)
       this.#codes.delete(this.#codes.keys().next().value as number);
   }
 
-  refusalFor(message: InboxMessage): RpcError | undefined {
-    const code = message instanceof RoutedMessage ? this.#codes.get(message.sequence) : undefined;
+  refusalFor({ sequence }: InboxMessage): RpcError | undefined {
+    const code = sequence ? this.#codes.get(sequence) : undefined;
     return code && new RpcError(code, "An earlier call was refused here, and this one must not overtake it");
   }
 }
