@@ -158,6 +158,12 @@ export class Encoder {
     else this.#writeTag(Tag.RECORD, shape.id, keys.length);
     let index = 0;
     try {
+      // V8 reads a field by its place inside for-in, where `object[keys[index]]` would search for it.
+      for (const key in object) {
+        if (shape === undefined || key !== keys[index]) break;
+        this.#write(object[key], depth + 1);
+        index++;
+      }
       for (; index < keys.length; index++) {
         const key = keys[index] as string;
         if (shape === undefined) writeString(writer, key);

@@ -6,9 +6,12 @@ import { writeExtensionHead } from "./scalars.js";
 const SHORT = 31;
 const MAX_BYTES_PER_CHAR = 3;
 const LONGEST_HEAD = 5;
+const RECENT_BITS = 10;
+/** Multiplying by this mixes every bit of a hash into its top bits. */
+const GOLDEN_RATIO = 0x9e3779b1;
 
 /** Short strings seen lately, by hash. Keys, message types and states repeat, and then cost no allocation. */
-const recent: string[] = new Array(1024).fill("");
+const recent: string[] = new Array(2 ** RECENT_BITS).fill("");
 
 export function writeString(writer: ByteWriter, text: string): void {
   if (text.length > SHORT || !writeShortAscii(writer, text)) writeUtf8(writer, text);
@@ -64,10 +67,12 @@ export function readUtf16(reader: ByteReader, length: number): string {
 
 export function readShortString(reader: ByteReader, length: number): string {
   const start = reader.skip(length);
-  const { bytes } = reader;
+  const { bytes, view } = reader;
   let hash = length;
-  for (let i = 0; i < length; i++) hash = (Math.imul(hash, 31) + (bytes[start + i] as number)) | 0;
-  const slot = hash & (recent.length - 1);
+  let i = 0;
+  for (; i + 4 <= length; i += 4) hash = Math.imul(hash ^ view.getInt32(start + i, true), GOLDEN_RATIO);
+  for (; i < length; i++) hash = Math.imul(hash ^ (bytes[start + i] as number), GOLDEN_RATIO);
+  const slot = hash >>> (32 - RECENT_BITS);
   const seen = recent[slot] as string;
   if (seen.length === length && spells(bytes, start, seen)) return seen;
   const text = decodeUtf8(bytes, start, start + length);
