@@ -346,9 +346,6 @@ export class NativeConnection extends Connection {
         this.activity++;
         this.#values.mux.receive(record);
         break;
-      case RecordKind.credit:
-        this.#credit.receivePayments(record);
-        break;
       case RecordKind.shapes:
         this.#values.readShapes(record);
         break;
@@ -377,15 +374,8 @@ export class NativeConnection extends Connection {
         this.#fragments?.receiveReceipt();
         this.transmitter.scheduler.run();
         break;
-      case RecordKind.borrow:
-        this.#credit.receiveBorrow(record);
-        break;
-      case RecordKind.loan:
-        this.#credit.receiveLoan(record);
-        break;
-      case RecordKind.recall:
-        this.#credit.receiveRecall(record);
-        break;
+      default:
+        this.#credit.receive(kind, record);
     }
   }
 

@@ -103,7 +103,15 @@ export class NativeCredit implements CreditWire, Lender {
     this.#connection.outbox?.flush(endpoint);
   }
 
-  receivePayments(body: ByteReader): void {
+  /** Takes one of the peer's records about credit. A record of any other kind is ignored. */
+  receive(kind: number, body: ByteReader): void {
+    if (kind === RecordKind.credit) this.#receivePayments(body);
+    else if (kind === RecordKind.borrow) this.#receiveBorrow(body);
+    else if (kind === RecordKind.loan) this.#receiveLoan(body);
+    else if (kind === RecordKind.recall) this.#receiveRecall(body);
+  }
+
+  #receivePayments(body: ByteReader): void {
     while (body.remaining > 0) {
       const endpoint = readName(body);
       if (!this.outgoing.paid(endpoint, body.u32(), body.u32())) {
@@ -113,13 +121,13 @@ export class NativeCredit implements CreditWire, Lender {
     }
   }
 
-  receiveBorrow(body: ByteReader): void {
+  #receiveBorrow(body: ByteReader): void {
     const [endpoint, need, wish] = [readName(body), readLoad(body), readLoad(body)];
     if (!exceeds(need, this.#largestNeed) && this.incoming.borrow(endpoint, { need, wish })) return;
     throw protocolError("a request for a loan that it may not make");
   }
 
-  receiveLoan(body: ByteReader): void {
+  #receiveLoan(body: ByteReader): void {
     const endpoint = readName(body);
     if (!this.outgoing.lent(endpoint, readLoad(body))) throw protocolError("a loan that was not asked for");
     this.justLent = endpoint;
@@ -127,7 +135,7 @@ export class NativeCredit implements CreditWire, Lender {
     this.justLent = undefined;
   }
 
-  receiveRecall(body: ByteReader): void {
+  #receiveRecall(body: ByteReader): void {
     this.outgoing.recalled(readName(body));
   }
 }
