@@ -127,7 +127,8 @@ describe("back-pressure", () => {
 
   test("256 MiB reach a reader that pauses, and the producer waits meanwhile", async () => {
     const source = counted((i) => Buffer.alloc(64 * KiB, i), 4096);
-    const { ask } = await serve({ get: () => source.stream });
+    // A window that is not set grows with the round trip, which a busy machine lengthens.
+    const { ask } = await serve({ get: () => source.stream }, { streamWindowBytes: 256 * KiB });
     let read = 0;
     for await (const chunk of await ask("get")) {
       expect([chunk.length, chunk[0], chunk.at(-1)]).toEqual([64 * KiB, read % 256, read % 256]);
