@@ -51,7 +51,8 @@ export interface Accepts<Input> {
 export type AnyFunction = (...args: never[]) => unknown;
 type Flat<T> = { [K in keyof T]: T[K] } & {};
 
-type ArrivesAsIs =
+/** The values that keep their own type when they are sent or stored. */
+export type KeptWhole =
   | string
   | number
   | boolean
@@ -62,7 +63,10 @@ type ArrivesAsIs =
   | Error
   | ArrayBuffer
   | ArrayBufferView
-  | ValueTypes[keyof ValueTypes]
+  | ValueTypes[keyof ValueTypes];
+
+type ArrivesAsIs =
+  | KeptWhole
   // A ref and a JavaObject, by their shapes.
   | { readonly uri: string; readonly peer: Peer; drained(): Promise<void> }
   | { readonly className: string; readonly blockData: Uint8Array };

@@ -1,26 +1,13 @@
 import type { LogEntry } from "../common/log-entry.js";
-import type { ValueTypes } from "../common/value-type.js";
+import type { KeptWhole } from "../common/ref.js";
 import type { ListOptions } from "./ranges.js";
 
 // The types that a durable endpoint's author sees.
 
-type Whole =
-  | string
-  | number
-  | boolean
-  | bigint
-  | null
-  | undefined
-  | Date
-  | Error
-  | ArrayBuffer
-  | ArrayBufferView
-  | ValueTypes[keyof ValueTypes];
-
 /** A value as a read gives it: a copy, so changing it would store nothing. A class instance is plain data. */
 export type Stored<T> = unknown extends T
   ? T
-  : T extends Whole
+  : T extends KeptWhole
     ? T
     : T extends ReadonlyMap<infer K, infer V>
       ? ReadonlyMap<Stored<K>, Stored<V>>

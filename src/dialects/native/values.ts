@@ -204,9 +204,7 @@ export class NativeValues implements StreamConnection {
   }
 
   startRecord(): ByteWriter {
-    const writer = this.#setup.payloads.borrow();
-    writer.u8(RecordKind.stream);
-    return writer;
+    return this.#setup.payloads.startRecord(RecordKind.stream);
   }
 
   sendRecord(writer: ByteWriter, producedId?: number): void {
