@@ -3,6 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Child } from "./child.js";
 import { type Figures, figureOf, type Row, summarise } from "./figures.js";
+import { onOneCore } from "./processes.js";
 import { printProfile } from "./profiles.js";
 import { SparkPair } from "./spark-pair.js";
 
@@ -63,13 +64,13 @@ export interface Pace {
   readonly halfLoad?: boolean;
 }
 
-interface Started {
+export interface Started {
   readonly name: string;
   readonly measure: Measure;
 }
 
 /** Each entrant's medians. The order is reversed for each round, so that none always goes first. */
-async function inTurns(
+export async function inTurns(
   entrants: readonly Started[],
   rounds: number,
   play: (entrant: Started) => Promise<Figures>,
@@ -89,6 +90,7 @@ export class Run {
   /** A scratch folder that goes at the end. */
   readonly folder: string = mkdtempSync(join(tmpdir(), "flintwire-bench-"));
   #cleanups: (() => Promise<unknown>)[] = [];
+  #pids: number[] = [];
   #rows: readonly string[] | undefined;
   #spark: Promise<SparkPair> | undefined;
 
@@ -111,11 +113,17 @@ export class Run {
     const name = `${label.replaceAll(/\W+/g, "-")}-${Date.now()}.cpuprofile`;
     const profiling = profile ? ["--cpu-prof", `--cpu-prof-dir=${profile}`, `--cpu-prof-name=${name}`] : [];
     const child = new Child<Module>(module, [...nodeFlags, ...profiling], launcher);
+    this.#pids.push(child.pid);
     this.defer(async () => {
       await child.stop();
       if (profile && existsSync(join(profile, name))) printProfile(join(profile, name));
     });
     return child;
+  }
+
+  /** Runs `work` with all of the workload's children on one core. */
+  onOneCore<T>(work: () => Promise<T>): Promise<T> {
+    return onOneCore(this.#pids, work);
   }
 
   /** Spark's two JVMs, which are warmed once and kept for every workload. */
@@ -171,6 +179,7 @@ export class Run {
 
   async endWorkload(): Promise<void> {
     this.#rows = undefined;
+    this.#pids = [];
     await Promise.allSettled(this.#cleanups.splice(0).map((cleanup) => cleanup()));
   }
 
