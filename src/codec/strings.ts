@@ -1,4 +1,4 @@
-import type { ByteReader, ByteWriter } from "../common/bytes.js";
+import { type ByteReader, type ByteWriter, readUtf8At, writeUtf8At } from "../common/bytes.js";
 import { Extension, FIXSTR, malformed, STR8, STR16, STR32 } from "./format.js";
 import { writeExtensionHead } from "./scalars.js";
 
@@ -7,11 +7,14 @@ const SHORT = 31;
 const MAX_BYTES_PER_CHAR = 3;
 const LONGEST_HEAD = 5;
 const RECENT_BITS = 10;
+const WORDS_IN_SLOT = (SHORT + 1) / 4;
 /** Multiplying by this mixes every bit of a hash into its top bits. */
 const GOLDEN_RATIO = 0x9e3779b1;
 
 /** Short strings seen lately, by hash. Keys, message types and states repeat, and then cost no allocation. */
 const recent: string[] = new Array(2 ** RECENT_BITS).fill("");
+/** The bytes of each of those strings. Words compare several times as fast as characters. */
+const recentWords = new Int32Array(2 ** RECENT_BITS * WORDS_IN_SLOT);
 
 export function writeString(writer: ByteWriter, text: string): void {
   if (text.length > SHORT || !writeShortAscii(writer, text)) writeUtf8(writer, text);
@@ -41,7 +44,7 @@ function writeUtf8(writer: ByteWriter, text: string): void {
   const head = room <= 0xff ? 2 : room <= 0xffff ? 3 : LONGEST_HEAD;
   writer.reserve(head + room);
   const { bytes, view } = writer;
-  const length = bytes.write(text, start + head, room);
+  const length = writeUtf8At(bytes, text, start + head, room);
   if (length !== text.length && !text.isWellFormed()) {
     writeUtf16(writer, text);
     return;
@@ -67,23 +70,34 @@ export function readUtf16(reader: ByteReader, length: number): string {
 
 export function readShortString(reader: ByteReader, length: number): string {
   const start = reader.skip(length);
-  const { bytes, view } = reader;
-  let hash = length;
-  let i = 0;
-  for (; i + 4 <= length; i += 4) hash = Math.imul(hash ^ view.getInt32(start + i, true), GOLDEN_RATIO);
-  for (; i < length; i++) hash = Math.imul(hash ^ (bytes[start + i] as number), GOLDEN_RATIO);
+  const { view } = reader;
+  const words = length >> 2;
+  // The tail has the length in its top byte, and below that the bytes that fill no word.
+  let tail = 0;
+  for (let i = words * 4; i < length; i++) tail = (tail << 8) | view.getUint8(start + i);
+  tail |= length << 24;
+  let hash = Math.imul(tail, GOLDEN_RATIO);
+  for (let i = 0; i < words; i++) hash = Math.imul(hash ^ view.getInt32(start + i * 4, true), GOLDEN_RATIO);
   const slot = hash >>> (32 - RECENT_BITS);
-  const seen = recent[slot] as string;
-  if (seen.length === length && spells(bytes, start, seen)) return seen;
-  const text = decodeUtf8(bytes, start, start + length);
-  // Only in ASCII is each character one byte, as `spells` assumes.
-  if (text.length === length) recent[slot] = text;
-  return text;
+  const at = slot * WORDS_IN_SLOT;
+  let difference = (recentWords[at] as number) ^ tail;
+  for (let i = 0; i < words; i++)
+    difference |= (recentWords[at + 1 + i] as number) ^ view.getInt32(start + i * 4, true);
+  return difference === 0 ? (recent[slot] as string) : remember(reader, start, slot, tail);
 }
 
-function spells(bytes: Buffer, start: number, ascii: string): boolean {
-  for (let i = 0; i < ascii.length; i++) if (ascii.charCodeAt(i) !== bytes[start + i]) return false;
-  return true;
+function remember(
+  { bytes, view, position: end }: ByteReader,
+  start: number,
+  slot: number,
+  tail: number,
+): string {
+  const text = decodeUtf8(bytes, start, end);
+  let at = slot * WORDS_IN_SLOT;
+  recent[slot] = text;
+  recentWords[at] = tail;
+  for (let i = start; i + 4 <= end; i += 4) recentWords[++at] = view.getInt32(i, true);
+  return text;
 }
 
 export function readString(reader: ByteReader, length: number): string {
@@ -91,7 +105,7 @@ export function readString(reader: ByteReader, length: number): string {
 }
 
 function decodeUtf8(bytes: Buffer, start: number, end: number): string {
-  const text = bytes.toString(undefined, start, end);
+  const text = readUtf8At(bytes, start, end);
   // Node puts U+FFFD for a bad sequence, so only a text with that character needs the check.
   if (
     text.includes("\ufffd") &&

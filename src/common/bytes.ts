@@ -19,6 +19,23 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 }
 
+interface Utf8Methods {
+  utf8Write(this: Buffer, text: string, start: number, room: number): number;
+  utf8Slice(this: Buffer, start: number, end: number): string;
+}
+
+// `write` and `toString` end in these two. For a short text, sorting out their arguments costs half as much again.
+const { utf8Write, utf8Slice } = Buffer.prototype as Utf8Methods;
+
+/** Writes as much of `text` as fits in `room` bytes, and returns how many it took. */
+export function writeUtf8At(bytes: Buffer, text: string, start: number, room: number): number {
+  return utf8Write.call(bytes, text, start, room);
+}
+
+export function readUtf8At(bytes: Buffer, start: number, end: number): string {
+  return utf8Slice.call(bytes, start, end);
+}
+
 /** Reads big-endian values from `bytes`, between `position` and `end`. */
 export class ByteReader {
   bytes: Buffer;
@@ -85,7 +102,7 @@ export class ByteReader {
 
   /** An i32 length, then UTF-8. */
   string(): string {
-    return this.bytes.toString("utf8", this.skip(this.i32()), this.position);
+    return readUtf8At(this.bytes, this.skip(this.i32()), this.position);
   }
 }
 
@@ -114,9 +131,10 @@ export class ByteWriter {
 
   /** Reserves and moves past `count` bytes, and returns where they start. */
   skip(count: number): number {
-    this.reserve(count);
     const start = this.position;
-    this.position = start + count;
+    const end = start + count;
+    if (end > this.bytes.length) this.#grow(end);
+    this.position = end;
     return start;
   }
 
@@ -156,9 +174,18 @@ export class ByteWriter {
     }
     const from = source.view;
     const to = this.view;
-    let i = 0;
-    for (; i + 4 <= length; i += 4) to.setInt32(at + i, from.getInt32(start + i, true), true);
-    for (; i < length; i++) to.setUint8(at + i, from.getUint8(start + i));
+    if (length < 8) {
+      for (let i = 0; i < length; i++) to.setUint8(at + i, from.getUint8(start + i));
+      return;
+    }
+    // The last step overlaps the one before, so that no bytes are left over.
+    const last = length - 8;
+    for (let i = 0; ; i += 8) {
+      const offset = i < last ? i : last;
+      to.setInt32(at + offset, from.getInt32(start + offset, true), true);
+      to.setInt32(at + offset + 4, from.getInt32(start + offset + 4, true), true);
+      if (i >= last) return;
+    }
   }
 
   /** An i32 length, then UTF-8. */
@@ -166,7 +193,7 @@ export class ByteWriter {
     const length = Buffer.byteLength(text);
     this.i32(length);
     const at = this.skip(length);
-    this.bytes.write(text, at);
+    writeUtf8At(this.bytes, text, at, length);
   }
 
   /** A copy of what was written. */

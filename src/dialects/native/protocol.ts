@@ -1,5 +1,5 @@
 import { MAX_METADATA_ENTRIES, MAX_NAME_BYTES } from "../../calls/call-options.js";
-import type { ByteReader, ByteWriter } from "../../common/bytes.js";
+import { type ByteReader, type ByteWriter, readUtf8At } from "../../common/bytes.js";
 import { RpcError } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 
@@ -53,7 +53,7 @@ export function writeName(writer: ByteWriter, name: string): void {
 export function readName(reader: ByteReader): string {
   const length = reader.u16();
   if (length > MAX_NAME_BYTES) throw protocolError(`an endpoint name of ${length} bytes`);
-  return reader.bytes.toString("utf8", reader.skip(length), reader.position);
+  return readUtf8At(reader.bytes, reader.skip(length), reader.position);
 }
 
 /** Writes a short ASCII name with a loop, which is faster than a call into Node. Returns false for any other name. */
