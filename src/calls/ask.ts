@@ -1,9 +1,7 @@
 import type { EndpointAddress } from "../common/address.js";
-import type { ByteReader } from "../common/bytes.js";
-import { type Delivery, type RpcError, withDelivery } from "../common/errors.js";
+import type { Delivery, RpcError } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import type { Numbered } from "../flow/goodbye.js";
-import type { RpcResponseCallback } from "../transport/channel-listener.js";
 import type { CallOptions } from "./call-options.js";
 
 /** Whatever holds an ask at the moment: a waiting list, a connection or a local inbox. */
@@ -16,16 +14,6 @@ export interface AskCarrier {
   withdraw(): Delivery;
   /** Drops the ask, because nobody awaits its reply any more. */
   abandon(ask: Ask, reason: RpcError): void;
-}
-
-/** The connection that an ask was written to. */
-export interface ReplyReader extends AskCarrier {
-  readReply(ask: Ask, body: ByteReader): void;
-  readFailure(ask: Ask, text: string): void;
-  /** Called when an ask leaves this connection, answered or not. */
-  askEnded(): void;
-  /** Says whether the peer may have handled an ask that is still unanswered when the connection closes. */
-  deliveryOf(ask: Ask): Delivery;
 }
 
 /** What a call to a group or a key tells its receiver, beside the message. */
@@ -43,38 +31,18 @@ export interface Routed {
   streamLost(reason: RpcError): void;
 }
 
-/** Anything that awaits a reply. The transport calls it back, and its connection decodes the answer. */
-export abstract class Ask implements RpcResponseCallback, Numbered {
-  carrier: AskCarrier | undefined = undefined;
-  requestId = 0;
-  serial = 0;
-  /** The routing details of a call to a group or a key. `declare` spares other asks the field's memory. */
-  declare readonly routed?: Routed;
-
+/** Anything that awaits a reply. It is no base class, since V8 in Node 20 is slow to make a subclass's objects. */
+export interface Ask extends Numbered {
+  carrier: AskCarrier | undefined;
+  requestId: number;
+  /** The routing details of a call to a group or a key. */
+  readonly routed?: Routed;
   /** The endpoint that is asked. The calls between an env and its threads have none. */
-  declare readonly target?: EndpointAddress;
-
-  abstract resolve(reply: unknown): void;
-  abstract reject(error: unknown): void;
-
-  onResponse(body: ByteReader): void {
-    this.#leaveConnection().readReply(this, body);
-  }
-
-  onFailure(text: string): void {
-    this.#leaveConnection().readFailure(this, text);
-  }
-
-  onClosed(reason: RpcError): void {
-    this.reject(withDelivery(reason, this.#leaveConnection().deliveryOf(this)));
-  }
-
-  /** Tells the ask's connection that the ask has ended, and returns it. Only a written ask gets here. */
-  #leaveConnection(): ReplyReader {
-    const connection = this.carrier as ReplyReader;
-    connection.askEnded();
-    return connection;
-  }
+  readonly target?: EndpointAddress;
+  /** Whether the ask's owner decides what becomes of it if its connection closes. Otherwise it is rejected. */
+  readonly outlivesConnection?: boolean;
+  resolve(reply: unknown): void;
+  reject(error: unknown): void;
 }
 
 /** One try at getting a call to its endpoint. A call that is never retried is its own attempt. */

@@ -2,7 +2,7 @@ import type { Abortable } from "../common/abort-watch.js";
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import type { Metadata } from "../common/ref.js";
 import { printable } from "../common/text.js";
-import { Ask, type Attempt } from "./ask.js";
+import type { AskCarrier, Attempt } from "./ask.js";
 import { type CallClock, firedSignal } from "./call-clock.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
@@ -11,12 +11,15 @@ import { isNotHandled } from "./retry-rule.js";
 import type { Target } from "./route.js";
 
 /** A caller's ask, from the call until it settles, which it does once. */
-export class PendingCall extends Ask implements Attempt, Timed, Abortable {
-  override readonly target: Target;
+export class PendingCall implements Attempt, Timed, Abortable {
+  readonly target: Target;
   readonly options: CallOptions | undefined;
   readonly timeoutMs: number;
   readonly startedAt: number;
   metadata: Metadata | undefined;
+  carrier: AskCarrier | undefined = undefined;
+  requestId = 0;
+  serial = 0;
   /** False once the ask has failed as "not-handled". */
   mayHaveRun = true;
   bucket: Bucket | undefined = undefined;
@@ -29,7 +32,6 @@ export class PendingCall extends Ask implements Attempt, Timed, Abortable {
   #resolve: Settle | undefined;
 
   constructor(target: Target, options: CallOptions | undefined, timeoutMs: number, now: number) {
-    super();
     this.target = target;
     this.options = options;
     this.timeoutMs = timeoutMs;

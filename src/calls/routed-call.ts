@@ -3,7 +3,7 @@ import type { Slotted } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import { type Delivery, messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
-import { Ask, type AskCarrier, type Attempt, type Routed } from "./ask.js";
+import type { Ask, AskCarrier, Attempt, Routed } from "./ask.js";
 import type { CallOptions } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
 import { isAnswer, isGone, isNotHandled } from "./retry-rule.js";
@@ -156,16 +156,19 @@ export class RoutedCall<D extends Destination> implements AskCarrier, Waiting, T
 }
 
 /** One try of a routed call, at one destination. It uses the call's deadline and message. */
-export class RoutedAttempt<D extends Destination> extends Ask implements Attempt, Routed, Slotted {
-  override readonly routed: Routed = this;
+export class RoutedAttempt<D extends Destination> implements Attempt, Routed, Slotted {
+  readonly routed: Routed = this;
   readonly call: RoutedCall<D>;
   readonly destination: D;
-  override readonly target: EndpointAddress;
+  readonly target: EndpointAddress;
   readonly sequence: number;
   readonly timeoutMs: number;
   /** Always undefined: with the call's `waitForPeer`, an attempt would wait while another destination may be ready. */
   readonly options: CallOptions | undefined = undefined;
   metadata: Metadata | undefined;
+  carrier: AskCarrier | undefined = undefined;
+  requestId = 0;
+  serial = 0;
   settled = false;
   wasRecalled = false;
   wasDeclined = false;
@@ -175,7 +178,6 @@ export class RoutedAttempt<D extends Destination> extends Ask implements Attempt
   #streamLoss: RpcError | undefined;
 
   constructor(call: RoutedCall<D>, destination: D, sequence: number, timeoutMs: number) {
-    super();
     this.call = call;
     this.destination = destination;
     this.target = destination.endpointFor(call.name);

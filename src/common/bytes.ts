@@ -139,8 +139,10 @@ export class ByteWriter {
   }
 
   u8(value: number): void {
-    const at = this.skip(1);
-    this.view.setUint8(at, value);
+    const at = this.position;
+    if (at >= this.bytes.length) this.#grow(at + 1);
+    this.position = at + 1;
+    this.bytes[at] = value;
   }
 
   u16(value: number): void {
@@ -181,7 +183,7 @@ export class ByteWriter {
     // The last step overlaps the one before, so that no bytes are left over.
     const last = length - 8;
     for (let i = 0; ; i += 8) {
-      const offset = i < last ? i : last;
+      const offset = Math.min(i, last);
       to.setInt32(at + offset, from.getInt32(start + offset, true), true);
       to.setInt32(at + offset + 4, from.getInt32(start + offset + 4, true), true);
       if (i >= last) return;

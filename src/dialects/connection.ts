@@ -1,4 +1,4 @@
-import type { Ask, ReplyReader } from "../calls/ask.js";
+import type { Ask, AskCarrier } from "../calls/ask.js";
 import type { EndpointAddress } from "../common/address.js";
 import type { ByteReader, ByteWriter } from "../common/bytes.js";
 import { type Delivery, ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
@@ -17,6 +17,7 @@ import { FrameType } from "../wire/frames.js";
 import type { Payloads } from "./payloads.js";
 import type { Snapshot } from "./snapshot.js";
 import { type Fragments, LaneKind, Transmitter } from "./transmitter.js";
+import { type ReplyReader, WrittenAsk } from "./written-ask.js";
 
 // A dialect turns messages into frames and back: native/ between flintwire envs, and spark/ with a JVM.
 // A connection knows one peer and one pipe. Dialling, queueing and redialling are up to src/peers.
@@ -47,7 +48,7 @@ const CONGESTED_BYTES = 8 * 1024 * 1024;
 const PROBE_BYTES = 1024;
 
 /** A pipe whose peer is known. A subclass speaks one dialect over it. */
-export abstract class Connection implements ChannelListener, MessageSource, ReplyReader {
+export abstract class Connection implements ChannelListener, MessageSource, AskCarrier, ReplyReader {
   abstract readonly dialect: "native" | "spark";
   /** Whether the peer acknowledges group and key sends, keeps such calls in order, and takes an idempotency key. */
   readonly hasRouting: boolean = false;
@@ -197,7 +198,7 @@ export abstract class Connection implements ChannelListener, MessageSource, Repl
   }
 
   protected transmitAsk(lane: string, ask: Ask, body: ByteWriter): void {
-    const id = this.client.addRpc(ask);
+    const id = this.client.addRpc(new WrittenAsk(this, ask));
     ask.carrier = this;
     ask.requestId = id;
     this.pendingAsks++;

@@ -3,7 +3,7 @@ import type { PeerIdentity } from "../transport/authenticator.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { type SelfInbox, selfRef } from "./self-ref.js";
 
-// The public types of HookContext and HandlerContext are EndpointContext and Context.
+// The public types of a RunContext are Context for a handler, and EndpointContext for a hook.
 
 const NO_METADATA: Metadata = Object.freeze({});
 
@@ -16,17 +16,20 @@ export interface ContextInbox extends SelfInbox {
   detach(message: InboxMessage): void;
 }
 
-/** One run of a hook, and the context that it is given. */
-export class HookContext {
+/** One run of a handler or a hook, and the context that it is given. A hook has no message. */
+export class RunContext {
   readonly #inbox: ContextInbox;
+  readonly #message: InboxMessage | undefined;
   #self: Ref | undefined;
 
-  constructor(inbox: ContextInbox) {
+  constructor(inbox: ContextInbox, message: InboxMessage | undefined) {
     this.#inbox = inbox;
+    this.#message = message;
   }
 
-  protected static inboxOf(context: HookContext): ContextInbox {
-    return context.#inbox;
+  /** Lets the inbox start another message while this handler goes on. Static, so that handlers do not see it. */
+  static detach(context: RunContext): void {
+    if (context.#message) context.#inbox.detach(context.#message);
   }
 
   get self(): Ref {
@@ -39,7 +42,7 @@ export class HookContext {
   }
 
   get signal(): AbortSignal {
-    return this.#inbox.stopping;
+    return this.#message?.signal ?? this.#inbox.stopping;
   }
 
   get draining(): AbortSignal {
@@ -50,39 +53,20 @@ export class HookContext {
   get stop(): () => void {
     return () => this.#inbox.requestStop();
   }
-}
 
-/** One run of a handler. */
-export class HandlerContext extends HookContext {
-  readonly #message: InboxMessage;
-
-  constructor(inbox: ContextInbox, message: InboxMessage) {
-    super(inbox);
-    this.#message = message;
-  }
-
-  /** Lets the inbox start another message while this handler goes on. Static, so that handlers do not see it. */
-  static detach(context: HandlerContext): void {
-    HookContext.inboxOf(context).detach(context.#message);
-  }
-
-  get sender(): Peer {
-    return this.#message.source.peer;
+  get sender(): Peer | undefined {
+    return this.#message?.source.peer;
   }
 
   get identity(): PeerIdentity | undefined {
-    return this.#message.source.identity;
+    return this.#message?.source.identity;
   }
 
-  get metadata(): Metadata {
-    return this.#message.metadata ?? NO_METADATA;
+  get metadata(): Metadata | undefined {
+    return this.#message && (this.#message.metadata ?? NO_METADATA);
   }
 
-  get remainingMs(): number {
-    return this.#message.remainingMs;
-  }
-
-  override get signal(): AbortSignal {
-    return this.#message.signal;
+  get remainingMs(): number | undefined {
+    return this.#message?.remainingMs;
   }
 }

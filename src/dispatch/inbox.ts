@@ -5,7 +5,7 @@ import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.
 import { stopStreamsIn } from "../common/reply-streams.js";
 import { Waiters } from "../common/waiting.js";
 import { Backlog } from "./backlog.js";
-import { type ContextInbox, HandlerContext, HookContext } from "./context.js";
+import { type ContextInbox, RunContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
 import { type InboxDelegate, reportIfSlow } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
@@ -24,7 +24,7 @@ import {
 import { failIfDeadlocked } from "./self-ref.js";
 import type { WatchedInbox } from "./slow-handlers.js";
 
-type Task = (context: HookContext) => unknown;
+type Task = (context: RunContext) => unknown;
 
 /**
  * One endpoint's queue, and the code that runs it.
@@ -54,7 +54,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   #slots = 1;
   #running = 0;
   #detachedHooks = 0;
-  #latestRun: HookContext | undefined;
+  #latestRun: RunContext | undefined;
   #startFailure: RpcError | undefined;
 
   constructor(
@@ -256,7 +256,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
       message.refuse(error instanceof RpcError ? error : new RpcError("UNDECODABLE", messageOf(error)));
       return;
     }
-    const context = new HandlerContext(this, message);
+    const context = new RunContext(this, message);
     message.started = message.holdsSlot = true;
     message.startedAt = startedAt;
     this.#latestRun = context;
@@ -354,7 +354,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   }
 
   #runTask(task: Task, hook?: "onStart" | "onError"): void {
-    const context = new HookContext(this);
+    const context = new RunContext(this, undefined);
     this.#latestRun = context;
     this.#running++;
     const report = (thrown: unknown): void =>

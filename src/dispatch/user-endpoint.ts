@@ -1,11 +1,11 @@
 import { RpcError } from "../common/errors.js";
 import { checkOption, rules } from "../common/options.js";
 import { quote } from "../common/text.js";
-import type { HandlerContext, HookContext } from "./context.js";
+import type { RunContext } from "./context.js";
 import { type Endpoint, HOOKS, type Hook, type HookName } from "./endpoint.js";
 import { isThenable, Refusal } from "./outcomes.js";
 
-type Handler = (message: unknown, context: HandlerContext) => unknown;
+type Handler = (message: unknown, context: RunContext) => unknown;
 type Side = "receive" | "receiveAndReply";
 
 /** The object that a user gives to `setupEndpoint`, once it has been checked. */
@@ -57,12 +57,12 @@ export class UserEndpoint implements Endpoint {
     return this.#definition[hook] !== undefined;
   }
 
-  handle(kind: "ask" | "send", content: unknown, context: HandlerContext): unknown {
+  handle(kind: "ask" | "send", content: unknown, context: RunContext): unknown {
     const handle = kind === "ask" ? this.#handleAsk : this.#handleSend;
     return handle(content, context);
   }
 
-  runHook({ name, peer, error }: Hook, context: HookContext): unknown {
+  runHook({ name, peer, error }: Hook, context: RunContext): unknown {
     const takesError = name === "onError" || name === "onDisconnected" || name === "onNetworkError";
     return this.#definition[name]?.(...(peer ? [peer] : []), ...(takesError ? [error] : []), context);
   }

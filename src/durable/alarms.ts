@@ -1,6 +1,6 @@
 import { messageOf, RpcError } from "../common/errors.js";
 import { printable, quote } from "../common/text.js";
-import type { HookContext } from "../dispatch/context.js";
+import type { RunContext } from "../dispatch/context.js";
 import { InboxMessage } from "../dispatch/inbox-message.js";
 import { isAbortBy } from "../dispatch/outcomes.js";
 import type { KeyState } from "./key-state.js";
@@ -89,7 +89,7 @@ export class Ringing implements Ending {
   readonly alarm: StoredAlarm;
   stage: "due" | "running" | "succeeded" | "failed" | "interrupted" = "due";
   readonly #ringing: Set<StoredAlarm>;
-  #context: HookContext | undefined;
+  #context: RunContext | undefined;
 
   constructor(state: KeyState, alarm: StoredAlarm, ringing: Set<StoredAlarm>) {
     this.state = state;
@@ -98,7 +98,7 @@ export class Ringing implements Ending {
   }
 
   /** Marks the run as begun. Throws if an interceptor passes the alarm on twice, or after the run was given up. */
-  begin(context: HookContext): this {
+  begin(context: RunContext): this {
     if (this.stage !== "due")
       throw new RpcError("ABORTED", `This try of alarm ${quote(this.alarm.name)} is over`);
     this.stage = "running";

@@ -2,7 +2,7 @@ import { ifPossible, messageOf, RpcError } from "../common/errors.js";
 import { stopStreamsIn } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
 import type { Payloads } from "../dialects/payloads.js";
-import type { HandlerContext, HookContext } from "../dispatch/context.js";
+import type { RunContext } from "../dispatch/context.js";
 import type { Endpoint, Hook, HookName } from "../dispatch/endpoint.js";
 import type { KeyHandle } from "../dispatch/family-setup.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
@@ -104,14 +104,14 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     return hook === "onStart" || hook === "onStop" || this.#user?.has(hook) === true;
   }
 
-  runHook(hook: Hook, context: HookContext): unknown {
+  runHook(hook: Hook, context: RunContext): unknown {
     if (this.#busy) return this.#busy.then(() => this.runHook(hook, context));
     if (hook.name === "onStart") return this.#start(hook, context);
     if (hook.name === "onStop") return this.#stop(hook, context);
     return this.#alone(this.#hook(hook, context));
   }
 
-  handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
+  handle(kind: "ask" | "send", content: unknown, context: RunContext, message: InboxMessage): unknown {
     const { committer } = this.#host;
     if (this.state.failure) throw this.state.failure;
     const wait = this.#busy ?? (committer.isFull ? committer.whenRoom() : undefined);
@@ -167,7 +167,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     this.#user = user;
   }
 
-  async #start(hook: Hook, context: HookContext): Promise<unknown> {
+  async #start(hook: Hook, context: RunContext): Promise<unknown> {
     this.#feeds.endWhen(context);
     const outcome = await this.#hook(hook, context);
     if (this.state.failure) throw this.state.failure;
@@ -177,7 +177,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     return outcome;
   }
 
-  async #stop(hook: Hook, context: HookContext): Promise<unknown> {
+  async #stop(hook: Hook, context: RunContext): Promise<unknown> {
     this.#phase = "stopping";
     try {
       return await this.#hook(hook, context);
@@ -187,7 +187,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     }
   }
 
-  #hook(hook: Hook, context: HookContext): unknown {
+  #hook(hook: Hook, context: RunContext): unknown {
     const user = this.#user as UserEndpoint;
     if (!user.has(hook.name)) return undefined;
     const run = (): unknown => user.runHook(hook, context);
@@ -195,7 +195,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     return this.state.failure ? run() : this.#turn("hook", run, undefined, context);
   }
 
-  #turn(kind: Kind, action: () => unknown, ending: Ending | undefined, context?: HookContext): unknown {
+  #turn(kind: Kind, action: () => unknown, ending: Ending | undefined, context?: RunContext): unknown {
     const { mayBeAsync, pipelined } = this.#host;
     const runsAhead = pipelined && kind === "handler";
     let outcome: unknown;
@@ -213,12 +213,7 @@ export class DurableEndpoint implements Endpoint, KeyEvents {
     );
   }
 
-  #returned(
-    outcome: unknown,
-    ending: Ending | undefined,
-    runsAhead: boolean,
-    context?: HookContext,
-  ): unknown {
+  #returned(outcome: unknown, ending: Ending | undefined, runsAhead: boolean, context?: RunContext): unknown {
     const { state } = this;
     this.#writer.endTurn();
     if (outcome instanceof DetachedReply && ending && state.hasOpenWrites) {

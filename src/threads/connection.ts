@@ -1,4 +1,4 @@
-import { Ask } from "../calls/ask.js";
+import type { Ask, AskCarrier } from "../calls/ask.js";
 import type { ShapeTable } from "../codec/index.js";
 import { onAbort } from "../common/abort-watch.js";
 import { RpcError } from "../common/errors.js";
@@ -33,7 +33,10 @@ export interface ThreadConnectionSetup extends Pick<ConnectionSetup, "deliver"> 
   closed(reason: RpcError): void;
 }
 
-class MethodCall extends Ask {
+class MethodCall implements Ask {
+  carrier: AskCarrier | undefined = undefined;
+  requestId = 0;
+  serial = 0;
   resolve!: (reply: unknown) => void;
   reject!: (error: unknown) => void;
   readonly promise = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));

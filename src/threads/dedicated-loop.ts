@@ -6,7 +6,7 @@ import type { Peer } from "../common/ref.js";
 import { quote } from "../common/text.js";
 import { backoffMs } from "../common/waiting.js";
 import type { Backlog } from "../dispatch/backlog.js";
-import type { HookContext } from "../dispatch/context.js";
+import type { RunContext } from "../dispatch/context.js";
 import type { Endpoint, Hook, HookName } from "../dispatch/endpoint.js";
 import type { InboxMessage } from "../dispatch/inbox-message.js";
 import { JavaObject } from "../java/index.js";
@@ -42,7 +42,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
   readonly #restarts = new Set<NodeJS.Timeout>();
   /** The jobs and hooks that no thread can take yet, because it is being replaced or runs a hook. */
   readonly #waiting = new Queue<Job | WaitingHook>();
-  #context!: HookContext;
+  #context!: RunContext;
   #traits: EndpointTraits | undefined;
   /** Why nothing can run, while no thread is up and the last one to try did not get through its start. */
   #outage: RpcError | undefined;
@@ -67,14 +67,14 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
     return hook !== "onError" || this.#traits?.hooks.includes(hook) === true;
   }
 
-  handle(_kind: string, content: unknown, _context: HookContext, message: InboxMessage): unknown {
+  handle(_kind: string, content: unknown, _context: RunContext, message: InboxMessage): unknown {
     const { isIntercepted } = this.#plan;
     const job = (!isIntercepted && (message.handover as Job)) || this.#newJob(message, content);
     if (job.isUnsent) this.#enqueue(job);
     return job.outcome();
   }
 
-  runHook(hook: Hook, context: HookContext): unknown {
+  runHook(hook: Hook, context: RunContext): unknown {
     if (hook.name === "onStart") return this.#start(context);
     if (hook.name === "onStop") return this.#stop();
     const job = hook.message?.handover as Job | undefined;
@@ -129,7 +129,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
     this.#dispatch();
   }
 
-  async #start(context: HookContext): Promise<void> {
+  async #start(context: RunContext): Promise<void> {
     this.#context = context;
     this.#running.add(this);
     await Promise.all(Array.from({ length: this.#plan.threads }, () => this.#spawn(0)));

@@ -7,7 +7,7 @@ import { messageOf, RpcError, withDelivery } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
 import { printable, quote } from "../common/text.js";
 import { Waiters } from "../common/waiting.js";
-import type { HookContext } from "../dispatch/context.js";
+import type { RunContext } from "../dispatch/context.js";
 import type { Hook } from "../dispatch/endpoint.js";
 import type { MessageSource } from "../dispatch/inbox-message.js";
 import { blockingPorts, postAnswer } from "../pipes/blocking-port.js";
@@ -74,7 +74,7 @@ export class EndpointThread implements JobThread {
   #stopPinging: (() => void) | undefined;
 
   /** `context` is that of the endpoint's onStart, in the host's inbox. */
-  constructor(plan: ThreadPlan, delegate: ThreadDelegate, context: HookContext, earlierCrashes: number) {
+  constructor(plan: ThreadPlan, delegate: ThreadDelegate, context: RunContext, earlierCrashes: number) {
     const { moduleUrl, limits, isIntercepted, ref, events, threads } = plan;
     const [ourEnd, pipe] = threadPipeEnds();
     const [ourAnswers, answers] = blockingPorts();

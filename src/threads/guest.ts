@@ -12,7 +12,7 @@ import type { Peer } from "../common/ref.js";
 import { valueTypesRule } from "../common/value-type.js";
 import { nextTurn } from "../common/waiting.js";
 import { type PayloadClasses, Payloads } from "../dialects/payloads.js";
-import type { HookContext } from "../dispatch/context.js";
+import type { RunContext } from "../dispatch/context.js";
 import { type Endpoint, HOOKS } from "../dispatch/endpoint.js";
 import { Inbox } from "../dispatch/inbox.js";
 import type { InboxDelegate } from "../dispatch/inbox-delegate.js";
@@ -80,7 +80,7 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
     refMoved: ({ ticket, peer }) => copies.refMoved(ticket, peer),
     hook({ name, peerId, thrownBy, ...packed }) {
       const peer = keptPeers.get(peerId);
-      const run = (context: HookContext): unknown => {
+      const run = (context: RunContext): unknown => {
         const { error, scope } = keptErrors.get(thrownBy) ?? { error: unpackError(packed) };
         return inScope(scope, () => user.runHook({ name, peer, error }, context));
       };
@@ -176,9 +176,9 @@ export async function runGuest(setup: GuestSetup): Promise<void> {
   }
 
   /** Resolves when `task` has had its turn in the inbox, and has ended or detached. */
-  function inTurn(task: (context: HookContext) => unknown, isOnError = false): Promise<void> {
+  function inTurn(task: (context: RunContext) => unknown, isOnError = false): Promise<void> {
     return new Promise((resolve) => {
-      const run = (context: HookContext): unknown => {
+      const run = (context: RunContext): unknown => {
         let outcome: unknown;
         try {
           outcome = task(context);

@@ -1,4 +1,4 @@
-import { Ask } from "../calls/ask.js";
+import type { Ask, AskCarrier } from "../calls/ask.js";
 import { RpcError, withDelivery } from "../common/errors.js";
 import type { KeepAlive } from "../common/keep-alive.js";
 import { releaseStreams } from "../dialects/payloads.js";
@@ -15,8 +15,13 @@ export interface JobThread {
 type JobResult = { readonly value: unknown } | { readonly error: unknown };
 
 /** One of the inbox's messages, on its way to a thread and back. */
-export class Job extends Ask implements Handover {
+export class Job implements Ask, Handover {
   readonly message: InboxMessage;
+  /** EndpointThread decides what becomes of the jobs of a thread that ends. */
+  readonly outlivesConnection = true;
+  carrier: AskCarrier | undefined = undefined;
+  requestId = 0;
+  serial = 0;
   /** The encoded message, or undefined if it could not be encoded. */
   snapshot: Snapshot | undefined;
   thread: JobThread | undefined;
@@ -30,7 +35,6 @@ export class Job extends Ask implements Handover {
   #waiter: ((outcome: JobResult) => void) | undefined;
 
   constructor(message: InboxMessage, keepAlive: KeepAlive) {
-    super();
     this.message = message;
     this.#keepAlive = keepAlive;
     message.handover = this;
@@ -74,9 +78,6 @@ export class Job extends Ask implements Handover {
     this.fail(error);
     this.thread?.answered(this, true);
   }
-
-  /** Does nothing, because EndpointThread decides what becomes of the jobs of a thread that ends. */
-  override onClosed(): void {}
 
   /** Refuses a job that no thread has started, and releases its streams. */
   refuse(reason: RpcError): void {

@@ -119,10 +119,9 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     this.#framesInRead++;
     if (type === FrameType.RpcRequest || type === FrameType.RpcResponse) {
       if (frame.remaining < 12) throw malformedFrame(type, "it is shorter than its header");
-      const idHigh = frame.i32();
-      const idLow = frame.i32();
+      const idAt = frame.skip(8);
       skipPayloadSize(frame);
-      this.rpc(type, idHigh, idLow, frame);
+      this.rpc(type, frame.view.getInt32(idAt), frame.view.getInt32(idAt + 4), frame);
     } else if (type === FrameType.OneWayMessage) {
       if (frame.remaining < 4) throw malformedFrame(type, "it is shorter than its header");
       skipPayloadSize(frame);

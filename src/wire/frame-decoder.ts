@@ -75,8 +75,11 @@ export class FrameDecoder {
 
   #deliver(bytes: Buffer, view: DataView, at: number, length: number): void {
     const reader = this.#reader;
-    reader.bytes = bytes;
-    reader.view = view;
+    // Storing a new object in an old one calls the garbage collector's bookkeeping, so it is done once for a chunk.
+    if (reader.view !== view) {
+      reader.bytes = bytes;
+      reader.view = view;
+    }
     reader.position = at + LENGTH_BYTES + 1;
     reader.end = at + length;
     this.#hasSeenFrame = true;
