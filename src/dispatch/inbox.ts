@@ -127,6 +127,8 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     const isAdmitted = message.body !== undefined && this.#delegate.loop.admitsArrival(now);
     if (isAdmitted && this.#hasFreeSlot && this.backlog.isEmpty && !message.isCongested) {
       this.#run(message, now);
+      // The next arrival needs a reading from after this handler. One that has ended has taken it.
+      if (!message.finished) clockMs();
       return;
     }
     this.backlog.push(message);

@@ -6,6 +6,8 @@ import { type Endpoint, HOOKS, type Hook, type HookName } from "./endpoint.js";
 import { isThenable, Refusal } from "./outcomes.js";
 
 type Handler = (message: unknown, context: RunContext) => unknown;
+/** One function for all of an endpoint's asks or sends, or one for each type. None is bound: that costs each key memory. */
+type Handlers = Handler | Map<unknown, Handler> | undefined;
 type Side = "receive" | "receiveAndReply";
 
 /** The object that a user gives to `setupEndpoint`, once it has been checked. */
@@ -39,14 +41,22 @@ function hasClassMethods(table: object): boolean {
 /** Calls the handlers and hooks of the user's object. */
 export class UserEndpoint implements Endpoint {
   readonly #definition: Definition;
-  readonly #handleAsk: Handler;
-  readonly #handleSend: Handler;
+  readonly #name: string;
+  readonly #asks: Handlers;
+  readonly #sends: Handlers;
+  /** What the handlers of asks and of sends get as `this`: the endpoint, or their table. */
+  readonly #askOwner: unknown;
+  readonly #sendOwner: unknown;
 
   constructor(name: string, definition: unknown) {
     checkDefinition(name, definition);
     this.#definition = definition;
-    this.#handleAsk = toHandler(name, definition, "receiveAndReply");
-    this.#handleSend = toHandler(name, definition, "receive");
+    this.#name = name;
+    const { receiveAndReply, receive } = definition;
+    this.#asks = handlersIn(receiveAndReply);
+    this.#sends = handlersIn(receive);
+    this.#askOwner = typeof receiveAndReply === "function" ? definition : receiveAndReply;
+    this.#sendOwner = typeof receive === "function" ? definition : receive;
   }
 
   get concurrency(): number {
@@ -58,8 +68,14 @@ export class UserEndpoint implements Endpoint {
   }
 
   handle(kind: "ask" | "send", content: unknown, context: RunContext): unknown {
-    const handle = kind === "ask" ? this.#handleAsk : this.#handleSend;
-    return handle(content, context);
+    const isAsk = kind === "ask";
+    const handlers = isAsk ? this.#asks : this.#sends;
+    const owner = isAsk ? this.#askOwner : this.#sendOwner;
+    if (typeof handlers === "function") return handlers.call(owner, content, context);
+    const type = (content as { type?: unknown } | null | undefined)?.type;
+    const handler = handlers?.get(type);
+    if (!handler) throw unsupported(this.#name, isAsk ? "receiveAndReply" : "receive", type);
+    return handler.call(owner, content, context);
   }
 
   runHook({ name, peer, error }: Hook, context: RunContext): unknown {
@@ -91,21 +107,15 @@ function checkDefinition(name: string, endpoint: unknown): asserts endpoint is D
   }
 }
 
-/** One function for all of an endpoint's asks, or all of its sends. */
-function toHandler(name: string, endpoint: Definition, side: Side): Handler {
-  const handlers = endpoint[side] ?? {};
-  if (typeof handlers === "function") return handlers.bind(endpoint);
-  let table: Map<unknown, Handler> | undefined;
-  for (const [type, handler] of Object.entries<Handler & { [IN_TABLE]?: Handler }>(handlers)) {
-    // Most endpoints leave one side empty, and with many endpoints an empty Map for each adds up.
-    table ??= new Map();
-    table.set(type, (handler[IN_TABLE] ?? handler).bind(handlers));
-  }
-  return (message, context) => {
-    const type = (message as { type?: unknown } | null | undefined)?.type;
-    const handler = table?.get(type);
-    if (handler) return handler(message, context);
-    const what = typeof type === "string" ? `type ${quote(type)}` : "a message without a type";
-    throw new Refusal("UNSUPPORTED_MESSAGE", `Endpoint ${quote(name)} has no ${side} handler for ${what}`);
-  };
+function handlersIn(given: Definition[Side]): Handlers {
+  if (typeof given === "function") return given;
+  const entries = Object.entries<Handler & { [IN_TABLE]?: Handler }>(given ?? {});
+  // Most endpoints leave one side empty, and with many endpoints an empty Map for each adds up.
+  if (entries.length === 0) return undefined;
+  return new Map(entries.map(([type, handler]) => [type, handler[IN_TABLE] ?? handler]));
+}
+
+function unsupported(name: string, side: Side, type: unknown): Refusal {
+  const what = typeof type === "string" ? `type ${quote(type)}` : "a message without a type";
+  return new Refusal("UNSUPPORTED_MESSAGE", `Endpoint ${quote(name)} has no ${side} handler for ${what}`);
 }

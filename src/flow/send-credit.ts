@@ -55,7 +55,8 @@ export class SendCredit<Send> {
   /** The endpoints that have or have asked for extra credit, and those that must wait to ask because too many have. */
   readonly #borrowing = new Set<string>();
   readonly #waitingToBorrow = new Set<string>();
-  /** The last account used. It is cached because most messages go where the last did, and each needs it three times. */
+  /** The last name looked up, and its account. Most messages go where the last did, and each needs it three times. */
+  #latestName: string | undefined;
   #latest: Account<Send> | undefined;
   #sends = 0;
 
@@ -164,7 +165,7 @@ export class SendCredit<Send> {
     const accounts = [...this.#accounts.values()];
     this.#accounts.clear();
     for (const family of this.#families.values()) family.close();
-    this.#latest = undefined;
+    this.#latest = this.#latestName = undefined;
     this.#sends = 0;
     this.#holdProcess(false);
     for (const { unconfirmed } of accounts) {
@@ -173,7 +174,10 @@ export class SendCredit<Send> {
   }
 
   #find(endpoint: string): Account<Send> | undefined {
-    if (this.#latest?.endpoint !== endpoint) this.#latest = this.#accounts.get(endpoint);
+    if (this.#latestName !== endpoint) {
+      this.#latestName = endpoint;
+      this.#latest = this.#accounts.get(endpoint);
+    }
     return this.#latest;
   }
 
@@ -188,6 +192,7 @@ export class SendCredit<Send> {
   readonly #resume = (endpoint: string): void => this.#lender?.resume(endpoint);
 
   #open(endpoint: string): Account<Send> {
+    this.#latestName = endpoint;
     this.#latest = new Account(endpoint, this.#familyOf(endpoint));
     this.#accounts.set(endpoint, this.#latest);
     return this.#latest;
@@ -196,7 +201,7 @@ export class SendCredit<Send> {
   #closeIfUnused(account: Account<Send>): void {
     if (account.messages > 0 || this.#borrowing.has(account.endpoint)) return;
     this.#accounts.delete(account.endpoint);
-    this.#latest = undefined;
+    this.#latest = this.#latestName = undefined;
   }
 
   /** Whether only extra credit can fit the message. The peer may delay returning up to a quarter of a window. */

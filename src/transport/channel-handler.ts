@@ -1,4 +1,5 @@
 import type { ByteReader } from "../common/bytes.js";
+import { clockMs } from "../common/clock.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import { setImmediate } from "../common/event-loop.js";
 import type { Pipe, PipeReader } from "../pipes/pipe.js";
@@ -92,6 +93,8 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     this.#isChunkLent = isLent && !this.#cipher;
     this.bytesRead += chunk.length;
     this.#framesInRead = 0;
+    // The chunk's messages take their time of arrival from this reading, until a handler has run.
+    clockMs();
     this.writer.hold();
     try {
       if (this.#cipher)
