@@ -6,17 +6,28 @@ import type { Route, Target } from "./route.js";
 
 export const IDEMPOTENT_OPTIONS = { ...ASK_OPTIONS, idempotent: rules.boolean };
 
-/** The base of a ref to a group or a key. Unlike a ref to one endpoint, it cannot be sent in a message. */
-export abstract class RoutedRef implements Target {
+function checkKeyOptions(options: unknown): void {
+  checkOptions("an ask with a key", options, IDEMPOTENT_OPTIONS);
+}
+
+/** A ref to a group or a key. Unlike a ref to one endpoint, it cannot be sent in a message. */
+export class RoutedRef implements Target {
   readonly name: string;
   readonly #caller: Caller;
+  readonly #route: Route | (() => Route);
+  readonly #checkOptions: Target["checkOptions"];
 
-  constructor(caller: Caller, name: string) {
+  /** `route` is a function if the route can change between calls. */
+  constructor(caller: Caller, name: string, route: Route | (() => Route), check = checkKeyOptions) {
     this.name = name;
     this.#caller = caller;
+    this.#route = route;
+    this.#checkOptions = check;
   }
 
-  abstract get route(): Route;
+  get route(): Route {
+    return typeof this.#route === "function" ? this.#route() : this.#route;
+  }
 
   get caller(): Caller {
     return this.#caller;
@@ -43,6 +54,6 @@ export abstract class RoutedRef implements Target {
   }
 
   checkOptions(options: unknown): void {
-    checkOptions("an ask with a key", options, IDEMPOTENT_OPTIONS);
+    this.#checkOptions(options);
   }
 }

@@ -1,4 +1,3 @@
-import type { Caller } from "../calls/caller.js";
 import { IDEMPOTENT_OPTIONS, RoutedRef } from "../calls/routed-ref.js";
 import { RpcError } from "../common/errors.js";
 import { familyPrefix } from "../common/family-name.js";
@@ -48,21 +47,8 @@ const KEYED_OPTIONS = { ...IDEMPOTENT_OPTIONS, idempotencyKey: keyRule };
 /** How long the last host, as it leaves, gives another to appear before its own calls fail. */
 const SUCCESSOR_MS = 1000;
 
-class ClusterKeyRef extends RoutedRef {
-  readonly #route: ShardRoute;
-
-  constructor(caller: Caller, name: string, route: ShardRoute) {
-    super(caller, name);
-    this.#route = route;
-  }
-
-  get route(): ShardRoute {
-    return this.#route;
-  }
-
-  override checkOptions(options: unknown): void {
-    checkOptions("ask", options, KEYED_OPTIONS);
-  }
+function checkKeyedOptions(options: unknown): void {
+  checkOptions("ask", options, KEYED_OPTIONS);
 }
 
 /** @internal Finds the owners of one keyed endpoint's keys in the view. No call touches the store. */
@@ -96,7 +82,7 @@ export class KeyRouter implements KeyedRef {
     checkOption("key", key, keyRule);
     const shard = shardOf(key, this.#setup.shards);
     const route = this.#routes.get(shard) ?? this.#open(shard);
-    return new ClusterKeyRef(this.#setup.parts.caller, this.#prefix + key, route);
+    return new RoutedRef(this.#setup.parts.caller, this.#prefix + key, route, checkKeyedOptions);
   }
 
   /** Routes a send that has passed the outgoing interceptors already. */

@@ -151,18 +151,21 @@ export class Encoder {
 
   #writeFields(object: Fields, depth: number): void {
     const writer = this.#writer;
-    const keys = Object.keys(object);
+    const known = this.#shapes?.find(object);
+    const keys = known?.keys ?? Object.keys(object);
     this.#enter(depth, Surcharge.OBJECT + keys.length);
-    const shape = this.#shapes?.shapeFor(keys);
+    const shape = known ?? this.#shapes?.shapeFor(keys);
     if (shape === undefined) writeCount(writer, FIXMAP, MAP16, keys.length);
     else this.#writeTag(Tag.RECORD, shape.id, keys.length);
     let index = 0;
     try {
       // V8 reads a field by its place inside for-in, where `object[keys[index]]` would search for it.
-      for (const key in object) {
-        if (shape === undefined || key !== keys[index]) break;
-        this.#write(object[key], depth + 1);
-        index++;
+      if (shape !== undefined) {
+        for (const key in object) {
+          if (key !== keys[index]) break;
+          this.#write(object[key], depth + 1);
+          index++;
+        }
       }
       for (; index < keys.length; index++) {
         const key = keys[index] as string;

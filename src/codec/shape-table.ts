@@ -9,6 +9,9 @@ const MAX_KEYS = 64;
 const FIELD_NAME = /^(?!__proto__$)[A-Za-z_$][\w$-]{0,63}$/;
 const MAX_CANDIDATES = 256;
 
+// Inside for-in V8 compiles this check away, which it does not do for `Object.hasOwn`.
+const { hasOwnProperty } = Object.prototype;
+
 /** A trie of key lists. Most nodes have one child, which is found without hashing. */
 class KeyNode {
   shape: Shape | undefined;
@@ -55,6 +58,16 @@ export class ShapeTable {
 
   get(id: number): Shape | undefined {
     return this.#shapes[id];
+  }
+
+  /** The shape that an object's keys have already. It makes no list of them, as `Object.keys` would. */
+  find(object: object): Shape | undefined {
+    let node = this.#root;
+    for (const key in object) {
+      if (node === undefined || !hasOwnProperty.call(object, key)) return undefined;
+      node = node.child(key);
+    }
+    return node?.shape;
   }
 
   /** The shape for these keys, added if they have earned one. Without one, the object goes as a map. */

@@ -83,7 +83,8 @@ export class Transmitter implements Wire<QueuedFrame> {
   /** Whether the named queue may write now. If not, `resume` is called with its name when its turn comes. */
   takeTurn(kind: LaneKind, name: string, resume: (name: string) => void): boolean {
     if (this.scheduler.isClear || this.scheduler.isTurnOf(kind + name)) return true;
-    this.scheduler.awaitTurn(kind + name, () => resume(name));
+    // An arrow function here would have V8 allocate for its variables at every call.
+    this.scheduler.awaitTurn(kind + name, resume.bind(undefined, name));
     return false;
   }
 

@@ -86,12 +86,16 @@ export class Backlog implements Load {
 
   /** Whether the sender must be refused. A slow reader's postponed messages count against others only past `limit`. */
   isFullFor(source: MessageSource, limit: Load): boolean {
+    const isAtLimit = reaches(this, limit) || (this.#family !== undefined && reaches(this.#family, limit));
+    return isAtLimit && this.#refusesAtLimit(source, limit);
+  }
+
+  #refusesAtLimit(source: MessageSource, limit: Load): boolean {
     if (this.#family && reaches(this.#family, limit)) {
       // A key with nothing waiting has a reserve, so that a flood over other keys cannot shut it out.
       const reserve = loadOf((unit) => 2 * limit[unit]);
       return this.messages > 0 || reaches(this.#family, reserve);
     }
-    if (!reaches(this, limit)) return false;
     if (this.#setAside?.has(source)) return true;
     const counted = (unit: keyof Load): number =>
       this[unit] - Math.min(this.#setAsideLoad[unit], limit[unit]);

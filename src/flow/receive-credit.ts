@@ -226,8 +226,10 @@ export class ReceiveCredit {
     if (ms >= this.#timerMs || this.#isClosed) return;
     this.#cancelTimer?.();
     this.#timerMs = ms;
-    this.#cancelTimer = this.#clock.after(ms, () => this.#settle(({ isActive }) => isActive));
+    this.#cancelTimer = this.#clock.after(ms, this.#settleIdle);
   }
+
+  readonly #settleIdle = (): void => this.#settle(({ isActive }) => isActive);
 
   /**
    * Returns the credit for every endpoint whose sender need not wait, and deletes its account unless `keep` picks it.

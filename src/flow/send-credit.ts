@@ -184,9 +184,12 @@ export class SendCredit<Send> {
   #familyOf(endpoint: string): FamilyWindow | undefined {
     const prefix = familyPrefixOf(endpoint);
     if (!prefix || !this.#lender?.knowsFamilies) return undefined;
-    if (!this.#families.has(prefix))
-      this.#families.set(prefix, new FamilyWindow(this.#window, this.#lender.clock, this.#resume));
-    return this.#families.get(prefix);
+    let family = this.#families.get(prefix);
+    if (!family) {
+      family = new FamilyWindow(this.#window, this.#lender.clock, this.#resume);
+      this.#families.set(prefix, family);
+    }
+    return family;
   }
 
   readonly #resume = (endpoint: string): void => this.#lender?.resume(endpoint);

@@ -55,17 +55,6 @@ export class Groups {
 
 /** A ref that takes one of a group's routes. */
 class GroupRouteRef extends RoutedRef {
-  readonly #route: () => Route;
-
-  constructor(caller: Caller, name: string, route: () => Route) {
-    super(caller, name);
-    this.#route = route;
-  }
-
-  get route(): Route {
-    return this.#route();
-  }
-
   override get uri(): string {
     return `group ${quote(this.name)}`;
   }
