@@ -10,7 +10,7 @@ const FIELD_NAME = /^(?!__proto__$)[A-Za-z_$][\w$-]{0,63}$/;
 const MAX_CANDIDATES = 256;
 
 // Inside for-in V8 compiles this check away, which it does not do for `Object.hasOwn`.
-const { hasOwnProperty } = Object.prototype;
+const isOwnKey = Object.prototype.hasOwnProperty;
 
 /** A trie of key lists. Most nodes have one child, which is found without hashing. */
 class KeyNode {
@@ -64,7 +64,7 @@ export class ShapeTable {
   find(object: object): Shape | undefined {
     let node = this.#root;
     for (const key in object) {
-      if (node === undefined || !hasOwnProperty.call(object, key)) return undefined;
+      if (node === undefined || !isOwnKey.call(object, key)) return undefined;
       node = node.child(key);
     }
     return node?.shape;
