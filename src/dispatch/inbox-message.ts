@@ -33,6 +33,8 @@ export interface MessageSource {
 
 /** The work that a message has been passed on to, such as a thread's. */
 export interface Handover {
+  /** Whether the work itself hears when the reader of its reply's streams leaves. */
+  readonly hearsReader?: boolean;
   /** Makes sure that the work never starts. Returns false if it has started already. */
   recall(): boolean;
   abort(reason: RpcError): void;

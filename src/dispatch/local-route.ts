@@ -75,7 +75,7 @@ export class LocalRoute implements Route, MessageSource {
 
   reply(message: InboxMessage, value: unknown): void {
     if (message.abortReason) stopStreamsIn(value, message.abortReason);
-    else if (typeof value === "object") whenReaderLeaves(value, message);
+    else if (typeof value === "object" && !message.handover?.hearsReader) whenReaderLeaves(value, message);
     (message as LocalAsk).ask.resolve(value);
   }
 

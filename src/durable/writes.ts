@@ -49,6 +49,17 @@ export function isEmpty({ values, logs, alarmCount, mayHaveEntries }: Snapshot):
   return values.size === 0 && logs.size === 0 && alarmCount === 0 && !mayHaveEntries;
 }
 
+/** The fields are named one by one, since a spread would be the slowest step of a write. */
+function changed(
+  before: Snapshot,
+  values: Snapshot["values"],
+  logs: Snapshot["logs"],
+  growth: number,
+): Snapshot {
+  const { alarmCount, mayHaveEntries, bytes } = before;
+  return { values, logs, alarmCount, mayHaveEntries, bytes: bytes + growth };
+}
+
 /** The writes that are committed together: one handler's, or with `pipelined` those of several. */
 export class Writes {
   /** The sequence number of the last of these writes, by which replies wait for their commit. */
@@ -83,14 +94,14 @@ export class Writes {
     const values = this.#values as Map<string, Encoded>;
     if (value) values.set(name, value);
     else values.delete(name);
-    this.snapshot = { ...snapshot, values, bytes: snapshot.bytes + growth };
+    this.snapshot = changed(snapshot, values, snapshot.logs, growth);
   }
 
   setBounds(log: string, bounds: LogBounds, growth: number): void {
     const { snapshot } = this;
     const logs = this.#logs === snapshot.logs ? this.#logs : new Map(snapshot.logs);
     this.#logs = logs.set(log, bounds);
-    this.snapshot = { ...snapshot, logs, bytes: snapshot.bytes + growth };
+    this.snapshot = changed(snapshot, snapshot.values, logs, growth);
   }
 
   setEntry(map: string, key: string, value: Encoded | undefined): void {

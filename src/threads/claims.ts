@@ -1,3 +1,5 @@
+import type { PendingTable } from "../transport/pending-table.js";
+
 // A guest claims each message before it starts it, in memory that it shares with the host. The host claims
 // one to take it back. Only the first claim holds, so both sides know whether a handler ran.
 //
@@ -16,8 +18,8 @@ export function claimToStart(claims: Int32Array, request: number): boolean {
 }
 
 /** Takes a request back. Returns false if the guest may have started it, or has yet to see its slot's last claim. */
-export function claimBack(claims: Int32Array, request: number, unanswered: Map<number, unknown>): boolean {
-  return !unanswered.has(Atomics.load(claims, request & (SLOTS - 1))) && claim(claims, request) > 0;
+export function claimBack(claims: Int32Array, request: number, unanswered: PendingTable<object>): boolean {
+  return !unanswered.get(Atomics.load(claims, request & (SLOTS - 1))) && claim(claims, request) > 0;
 }
 
 /** By how much the request is newer than the slot's last claim. Request ids count up, and wrap at 32 bits. */

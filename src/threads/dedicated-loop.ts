@@ -144,7 +144,7 @@ export class DedicatedMessageLoop implements Endpoint, ThreadDelegate {
   /** `content` is what the interceptors have made of the message, if there are any. */
   #newJob(message: InboxMessage, content?: unknown): Job {
     const { payloads, shapes, keepAlive, isIntercepted, ref } = this.#plan;
-    const job = new Job(message, keepAlive);
+    const job = new Job(message, keepAlive, isIntercepted);
     try {
       if (!message.started) message.source.read(message);
       job.snapshot = payloads.snapshot(isIntercepted ? content : message.content, shapes);

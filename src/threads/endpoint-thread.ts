@@ -13,6 +13,7 @@ import type { MessageSource } from "../dispatch/inbox-message.js";
 import { blockingPorts, postAnswer } from "../pipes/blocking-port.js";
 import { ThreadPipe, threadPipeEnds } from "../pipes/thread.js";
 import { threadEntryUrl } from "../thread-url.js";
+import { PendingTable } from "../transport/pending-table.js";
 import { claimBack, newClaims } from "./claims.js";
 import { ThreadConnection } from "./connection.js";
 import { packDeadline } from "./deadlines.js";
@@ -61,7 +62,7 @@ export class EndpointThread implements JobThread {
   readonly #pipe: ThreadPipe;
   readonly #guest: ThreadConnection<GuestMethods>;
   readonly #claims = newClaims();
-  readonly #jobs = new Map<number, Job>();
+  readonly #jobs = new PendingTable<Job>();
   /** What the interceptors gave each request, such as a trace's span. A handler's timer may need it long after. */
   readonly #scopes = new Map<number | null, CallScope>();
   /** Tells the guest to forget an error once its job is garbage collected, the only sign that no onError will come. */
@@ -172,7 +173,7 @@ export class EndpointThread implements JobThread {
   }
 
   answered(job: Job, hasFailed: boolean): void {
-    this.#jobs.delete(job.requestId | 0);
+    this.#jobs.take(job.requestId | 0);
     // A job that the thread refused before any handler ran gets no `forgetScope`, so its scope is dropped here.
     if (job.thrown?.error instanceof RpcError) this.#scopes.delete(job.requestId | 0);
     if (!job.isDetached) this.busy--;
@@ -265,13 +266,14 @@ export class EndpointThread implements JobThread {
     if (!crash) this.relay.letAsksFinish();
     this.#guest.native.client.close(reason);
     const unstarted: Job[] = [];
-    for (const job of this.#jobs.values()) {
+    const requests = this.#jobs.ids();
+    for (const job of requests.flatMap((request) => this.#jobs.get(request) ?? [])) {
       // A job with streams or moved buffers cannot run on another thread, since this thread has taken them.
       if (!this.takeBack(job)) job.fail(reason);
       else if (job.snapshot?.attachments) job.refuse(reason);
       else unstarted.push(Object.assign(job, { thread: undefined, carrier: undefined }));
     }
-    this.#jobs.clear();
+    for (const request of requests) this.#jobs.take(request);
     this.#scopes.clear();
     this.#delegate.ended(this, crash && reason, unstarted);
     this.#exited.wake();

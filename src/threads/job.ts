@@ -19,6 +19,8 @@ export class Job implements Ask, Handover {
   readonly message: InboxMessage;
   /** EndpointThread decides what becomes of the jobs of a thread that ends. */
   readonly outlivesConnection = true;
+  /** The thread's connection tells it of its own streams. An interceptor may put others in the reply. */
+  readonly hearsReader: boolean;
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;
   serial = 0;
@@ -34,8 +36,9 @@ export class Job implements Ask, Handover {
   #outcome: JobResult | undefined;
   #waiter: ((outcome: JobResult) => void) | undefined;
 
-  constructor(message: InboxMessage, keepAlive: KeepAlive) {
+  constructor(message: InboxMessage, keepAlive: KeepAlive, isIntercepted: boolean) {
     this.message = message;
+    this.hearsReader = !isIntercepted;
     this.#keepAlive = keepAlive;
     message.handover = this;
   }

@@ -11,12 +11,16 @@ export function joinHalves(high: number, low: number): number {
 }
 
 /**
- * Outstanding requests by id. It picks the ids itself, passing over those whose slot is taken, so
- * there is no hashing and no collision. An id is never used twice: a late reply finds nothing.
+ * Outstanding requests by id. Ids mostly count up, so the low bits of one are its slot, and nothing is hashed.
+ *
+ * A Map would do worse than take longer: V8 gives a long-lived one new tables in old space as it changes, and each
+ * discarded table keeps its requests alive until the next full collection.
  */
 export class PendingTable<T> {
   #ids: number[] = [];
   #values: (T | undefined)[] = [];
+  /** The requests whose slot was taken. Only `set` makes any. */
+  #displaced: Map<number, T> | undefined;
   #lastId = 0;
   #size = 0;
 
@@ -28,30 +32,52 @@ export class PendingTable<T> {
     return this.#size;
   }
 
+  /** Picks an id whose slot is free. An id is never used twice, so a late reply finds nothing. */
   add(value: T): number {
     if (this.#size * 2 >= this.#values.length) this.#grow();
     const mask = this.#values.length - 1;
     let id = this.#lastId + 1;
     while (this.#values[id & mask] !== undefined) id++;
     this.#lastId = id;
-    this.#ids[id & mask] = id;
-    this.#values[id & mask] = value;
-    this.#size++;
+    this.#put(id, value);
     return id;
   }
 
-  take(id: number): T | undefined {
+  /** Adds a request under an id that was picked elsewhere. Returns the request that had that id, if one did. */
+  set(id: number, value: T): T | undefined {
+    const earlier = this.take(id);
+    if (this.#size * 2 >= this.#values.length) this.#grow();
+    this.#put(id, value);
+    return earlier;
+  }
+
+  get(id: number): T | undefined {
     const slot = id & (this.#values.length - 1);
-    const value = this.#values[slot];
-    if (value === undefined || this.#ids[slot] !== id) return undefined;
-    this.#values[slot] = undefined;
+    return (this.#ids[slot] === id ? this.#values[slot] : undefined) ?? this.#displaced?.get(id);
+  }
+
+  take(id: number): T | undefined {
+    const value = this.get(id);
+    if (value === undefined) return undefined;
+    if (!this.#displaced?.delete(id)) this.#values[id & (this.#values.length - 1)] = undefined;
+    else if (this.#displaced.size === 0) this.#displaced = undefined;
     if (--this.#size === 0 && this.#values.length > KEPT_SLOTS) this.#allocate(INITIAL_SLOTS);
     return value;
   }
 
-  /** The ids of the outstanding requests, oldest first. */
+  /** The ids of the outstanding requests, oldest first, even where ids of 32 bits have wrapped round. */
   ids(): number[] {
-    return this.#ids.filter((_, slot) => this.#values[slot] !== undefined).sort((a, b) => a - b);
+    const inSlots = this.#ids.filter((_, slot) => this.#values[slot] !== undefined);
+    return [...inSlots, ...(this.#displaced?.keys() ?? [])].sort((a, b) => (a - b) | 0);
+  }
+
+  #put(id: number, value: T): void {
+    const slot = id & (this.#values.length - 1);
+    this.#size++;
+    if (this.#values[slot] === undefined) {
+      this.#ids[slot] = id;
+      this.#values[slot] = value;
+    } else this.#displaced = (this.#displaced ?? new Map<number, T>()).set(id, value);
   }
 
   #allocate(slots: number): void {

@@ -4,6 +4,7 @@ import type { ByteReader, ByteWriter } from "../../common/bytes.js";
 import { ifPossible, RpcError, withDelivery } from "../../common/errors.js";
 import type { Metadata } from "../../common/ref.js";
 import { InboxMessage } from "../../dispatch/inbox-message.js";
+import { PendingTable } from "../../transport/pending-table.js";
 import { Connection, type ConnectionSetup, unreadableReply } from "../connection.js";
 import { RepeatedPrefix } from "../repeated-prefix.js";
 import { LARGEST_IN_PAGE, Snapshot } from "../snapshot.js";
@@ -44,7 +45,7 @@ export class NativeConnection extends Connection {
   readonly #closing: NativeClosing;
   readonly #names = new RepeatedPrefix(readName);
   /** The peer's asks that could still be cancelled, by request id. */
-  #unanswered = new Map<number, InboxMessage>();
+  readonly #unanswered = new PendingTable<InboxMessage>();
   #isClosed = false;
 
   constructor(setup: NativeSetup) {
@@ -197,8 +198,7 @@ export class NativeConnection extends Connection {
     // A send is handled even if its sender leaves.
     if (message.finished || !message.wantsReply) return;
     // If the peer reuses an open ask's id, abort the earlier ask, since nothing could cancel it afterwards.
-    this.#unanswered.get(idLow)?.abort(protocolError("two open asks with one id"));
-    this.#unanswered.set(idLow, message);
+    this.#unanswered.set(idLow, message)?.abort(protocolError("two open asks with one id"));
   }
 
   oneWay(body: ByteReader): void {
@@ -240,10 +240,7 @@ export class NativeConnection extends Connection {
     super.finished(message);
     if (!message.wantsReply) this.#answers.acknowledge(message);
     const unanswered = this.#unanswered;
-    if (unanswered.size === 0 || unanswered.get(message.idLow) !== message) return;
-    unanswered.delete(message.idLow);
-    // Replace the empty Map: V8 puts a long-lived Map's tables in old space, which keeps finished messages alive.
-    if (unanswered.size === 0) this.#unanswered = new Map();
+    if (unanswered.size > 0 && unanswered.get(message.idLow) === message) unanswered.take(message.idLow);
   }
 
   override async whenQuiet(graceMs: number): Promise<void> {
@@ -279,7 +276,7 @@ export class NativeConnection extends Connection {
     super.closed(reason);
     this.#credit.outgoing.close((sent) => this.#lose(sent, reason));
     const uncertain = withDelivery(reason, "unknown");
-    for (const message of this.#unanswered.values()) message.abort(uncertain);
+    for (const id of this.#unanswered.ids()) this.#unanswered.get(id)?.abort(uncertain);
   }
 
   /** Encodes a message. Returns its refs and streams, or an encoded copy of it (a Snapshot) if it has to wait. */
