@@ -1,18 +1,9 @@
 import { realHrtime } from "./event-loop.js";
 
-/** A field, since V8 would allocate for each number stored in a variable. */
-const latest = { ms: 0 };
-
 /** Milliseconds on a clock that never goes back. `performance.now()` would load ten modules at every start. */
 export function clockMs(): number {
   const time = process.hrtime();
-  latest.ms = time[0] * 1000 + time[1] / 1e6;
-  return latest.ms;
-}
-
-/** What `clockMs` last gave. Use it only where that was just called: a reading costs a twentieth of a send. */
-export function latestClockMs(): number {
-  return latest.ms;
+  return time[0] * 1000 + time[1] / 1e6;
 }
 
 /** A time by `clockMs`, as another thread would read it. The two differ while a test fakes this thread's clock. */

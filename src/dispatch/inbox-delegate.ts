@@ -1,3 +1,4 @@
+import { forgetHandlerEnd } from "../common/arrival-clock.js";
 import type { Limits } from "../common/limits.js";
 import type { Load } from "../flow/load.js";
 import type { Inbox } from "./inbox.js";
@@ -28,6 +29,7 @@ export interface InboxDelegate {
 
 /** Reports a handler that held its slot too long, unless it was reported while it ran. */
 export function reportIfSlow({ limits, events }: InboxDelegate, message: InboxMessage, heldMs: number): void {
-  if (heldMs > limits.slowHandlerMs && !message.isReportedSlow)
-    events.slowHandler(message.endpoint, heldMs, message.content);
+  if (heldMs <= limits.slowHandlerMs || message.isReportedSlow) return;
+  events.slowHandler(message.endpoint, heldMs, message.content);
+  forgetHandlerEnd();
 }

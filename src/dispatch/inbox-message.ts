@@ -1,8 +1,9 @@
 import { setMaxListeners } from "node:events";
+import { frameArrivalMs } from "../common/arrival-clock.js";
 import type { Slotted } from "../common/bag.js";
 import type { ByteReader } from "../common/bytes.js";
 import { type CallScope, inScope } from "../common/call-scope.js";
-import { clockMs, latestClockMs } from "../common/clock.js";
+import { clockMs } from "../common/clock.js";
 import { RpcError, withDelivery } from "../common/errors.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import type { StreamGate } from "../common/reply-streams.js";
@@ -130,9 +131,9 @@ export class InboxMessage implements Slotted {
     return this.#controller.signal;
   }
 
-  /** Notes the time, and returns it. For a peer's message, its chunk or the handler before it has read the clock. */
+  /** Notes the time, and returns it. */
   arrive(): number {
-    this.arrivedAt = this.body ? latestClockMs() : clockMs();
+    this.arrivedAt = this.body ? frameArrivalMs() : clockMs();
     return this.arrivedAt;
   }
 

@@ -1,4 +1,5 @@
 import type { EndpointRef } from "../calls/endpoint-ref.js";
+import { forgetHandlerEnd, handlerEndMs } from "../common/arrival-clock.js";
 import { Bag } from "../common/bag.js";
 import { clockMs } from "../common/clock.js";
 import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.js";
@@ -127,8 +128,6 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     const isAdmitted = message.body !== undefined && this.#delegate.loop.admitsArrival(now);
     if (isAdmitted && this.#hasFreeSlot && this.backlog.isEmpty && !message.isCongested) {
       this.#run(message, now);
-      // The next arrival needs a reading from after this handler. One that has ended has taken it.
-      if (!message.finished) clockMs();
       return;
     }
     this.backlog.push(message);
@@ -264,12 +263,8 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     this.#latestRun = context;
     this.#running++;
     try {
-      const outcome = this.endpoint.handle(
-        message.wantsReply ? "ask" : "send",
-        message.content,
-        context,
-        message,
-      );
+      const kind = message.wantsReply ? "ask" : "send";
+      const outcome = this.endpoint.handle(kind, message.content, context, message);
       if (isThenable(outcome) || outcome instanceof DetachedReply) {
         failIfDeadlocked(outcome, context);
         this.#unfinished ??= new Bag();
@@ -350,7 +345,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   #ended(message: InboxMessage, startedAt: number): void {
     this.#unfinished?.delete(message);
     message.finish();
-    const durationMs = clockMs() - startedAt;
+    const durationMs = handlerEndMs() - startedAt;
     this.runMs += durationMs;
     if (message.holdsSlot) reportIfSlow(this.#delegate, message, durationMs);
   }
@@ -394,6 +389,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
     const endpoint = this.endpoint;
     const hasHook = endpoint.has("onError") && this.#state !== "stopped";
     this.#delegate.events.handlerError(this.ref.name, thrown, isReported || hasHook, message);
+    forgetHandlerEnd();
     if (!hasHook) return;
     const onError: Task = (context) => endpoint.runHook({ name: "onError", error: thrown, message }, context);
     this.backlog.unshiftHook(() => this.#runTask(onError, "onError"));

@@ -1,5 +1,5 @@
+import { forgetHandlerEnd, noteFrame } from "../common/arrival-clock.js";
 import type { ByteReader } from "../common/bytes.js";
-import { clockMs } from "../common/clock.js";
 import { messageOf, RpcError } from "../common/errors.js";
 import { setImmediate } from "../common/event-loop.js";
 import type { Pipe, PipeReader } from "../pipes/pipe.js";
@@ -93,8 +93,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
     this.#isChunkLent = isLent && !this.#cipher;
     this.bytesRead += chunk.length;
     this.#framesInRead = 0;
-    // The chunk's messages take their time of arrival from this reading, until a handler has run.
-    clockMs();
+    forgetHandlerEnd();
     this.writer.hold();
     try {
       if (this.#cipher)
@@ -120,6 +119,7 @@ export class TransportChannelHandler implements PipeReader, FrameSink, WriterEve
 
   frame(type: number, frame: ByteReader): void {
     this.#framesInRead++;
+    noteFrame();
     if (type === FrameType.RpcRequest || type === FrameType.RpcResponse) {
       if (frame.remaining < 12) throw malformedFrame(type, "it is shorter than its header");
       const idAt = frame.skip(8);

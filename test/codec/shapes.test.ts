@@ -23,6 +23,13 @@ test("keys seen twice become a shape, which is defined outside the payload", () 
   expect(decode(hex("93 d5100000 01 02"), receiver)).toEqual({ a: 1, b: 2 });
 });
 
+test("an inherited field does not travel, even if it would complete a shape", () => {
+  const shapes = new ShapeTable(16);
+  sendsUntilRecord({ a: 1, b: 2 }, shapes);
+  const child = Object.assign(Object.create({ b: 2 }), { a: 1 });
+  for (let i = 0; i < 3; i++) expect(roundTrip(child, shapes)).toEqual({ a: 1 });
+});
+
 test("payloads keep their keys when others are dropped or overtake them", () => {
   const sender = new ShapeTable(64);
   const receiver = new ShapeTable(64);

@@ -4,7 +4,6 @@ import { ByteWriter } from "../../src/common/bytes.js";
 import { socketDialler } from "../../src/pipes/dial.js";
 import { tcpListener } from "../../src/pipes/tcp-listener.js";
 import { TransportContext } from "../../src/transport/context.js";
-import { PendingTable } from "../../src/transport/pending-table.js";
 import { RpcError } from "../../src/transport.js";
 import { encode } from "../wire/support.js";
 import {
@@ -288,17 +287,4 @@ describe("bounds", () => {
     await (await rawClient(server)).closed;
     expect(String(await client.sendRpc(bytes("x")))).toBe("x");
   });
-});
-
-it("never gives a request id twice, however long another request stays", () => {
-  const table = new PendingTable();
-  const stuck = table.add("stuck");
-  const ids = new Set([stuck]);
-  for (let i = 0; i < 1000; i++) {
-    const id = table.add(i);
-    ids.add(id);
-    expect(table.take(id + 4)).toBeUndefined();
-    expect(table.take(id)).toBe(i);
-  }
-  expect([ids.size, table.take(stuck), table.size]).toEqual([1001, "stuck", 0]);
 });

@@ -1,0 +1,41 @@
+import fc from "fast-check";
+import { expect, it } from "vitest";
+import { PendingTable } from "../../src/transport/pending-table.js";
+
+it("never gives a request id twice, however long another request stays", () => {
+  const table = new PendingTable();
+  const stuck = table.add("stuck");
+  const ids = new Set([stuck]);
+  for (let i = 0; i < 1000; i++) {
+    const id = table.add(i);
+    ids.add(id);
+    expect(table.take(id + 4)).toBeUndefined();
+    expect(table.take(id)).toBe(i);
+  }
+  expect([ids.size, table.take(stuck), table.size]).toEqual([1001, "stuck", 0]);
+});
+
+it("holds what a Map would, for ids that repeat, share a slot or are negative", () => {
+  const id = fc.tuple(fc.integer({ min: -3, max: 3 }), fc.nat(9)).map(([high, low]) => high * 2 ** 20 + low);
+  fc.assert(
+    fc.property(fc.array(fc.tuple(fc.boolean(), id), { size: "large" }), (steps) => {
+      const table = new PendingTable();
+      const map = new Map();
+      for (const [step, [sets, id]] of steps.entries()) {
+        expect(sets ? table.set(id, step) : table.take(id)).toBe(map.get(id));
+        if (sets) map.set(id, step);
+        else map.delete(id);
+        expect(table.size).toBe(map.size);
+      }
+      expect(table.ids().map((id) => [id, table.get(id)])).toEqual([...map].sort(([a], [b]) => a - b));
+    }),
+    { seed: 1 },
+  );
+});
+
+it("lists ids oldest first where they wrap round", () => {
+  const table = new PendingTable();
+  const ids = [2 ** 31 - 2, 2 ** 31 - 1, -(2 ** 31), 1 - 2 ** 31];
+  for (const id of ids) table.set(id, id);
+  expect(table.ids()).toEqual(ids);
+});
