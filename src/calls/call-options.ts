@@ -48,6 +48,14 @@ export function checkSendOptions(options: unknown): void {
   checkOptions("send", options, SEND_OPTIONS);
 }
 
+/** Copies a call's options, since the caller may change its object while the call waits. */
+export function withTimeout(options: CallOptions | undefined, timeoutMs: number): CallOptions {
+  // With `timeoutMs` after the spread, V8 would give each copy a class of its own, and an ask would take twice as long.
+  const copy = { timeoutMs, ...options };
+  copy.timeoutMs = timeoutMs;
+  return copy;
+}
+
 /** How long a call may take from now. A parent's deadline replaces the default, and shortens a timeout. */
 export function timeoutOf({ timeoutMs, parent }: AskOptions, defaultMs: number): number {
   const leftMs = parent?.remainingMs ?? Infinity;

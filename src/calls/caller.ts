@@ -6,7 +6,13 @@ import type { DrainedOptions, SendOptions } from "../common/ref.js";
 import { printable } from "../common/text.js";
 import { nextTurn, setDeadline } from "../common/waiting.js";
 import type { CallClock } from "./call-clock.js";
-import { type CallOptions, checkSendOptions, checkWaitOptions, timeoutOf } from "./call-options.js";
+import {
+  type CallOptions,
+  checkSendOptions,
+  checkWaitOptions,
+  timeoutOf,
+  withTimeout,
+} from "./call-options.js";
 import { InterceptedCall, interceptSend, type Step } from "./interceptors.js";
 import { PendingCall } from "./pending-call.js";
 import type { Target } from "./route.js";
@@ -54,8 +60,7 @@ export class EnvCaller implements Caller {
       if (this.#steps.length > 0)
         return new InterceptedCall(target, given, timeoutMs).run(this.#steps, clock, message);
       const now = clockMs();
-      // The options are copied, since the caller may change its object while the call waits.
-      const call = new PendingCall(target, given && { ...given, timeoutMs }, timeoutMs, now);
+      const call = new PendingCall(target, given && withTimeout(given, timeoutMs), timeoutMs, now);
       reply = call.promise();
       // A stack overflow in the promise's executor has rejected it already.
       if (call.settled) return reply;

@@ -5,7 +5,7 @@ import { setImmediate } from "../common/event-loop.js";
 import type { DeadLetters } from "../common/events.js";
 import type { Metadata, Peer } from "../common/ref.js";
 import type { CallClock } from "./call-clock.js";
-import { type CallOptions, checkSendOptions } from "./call-options.js";
+import { type CallOptions, checkSendOptions, withTimeout } from "./call-options.js";
 import type { Bucket, Timed } from "./deadlines.js";
 import { PendingCall } from "./pending-call.js";
 import { isNotHandled } from "./retry-rule.js";
@@ -131,7 +131,7 @@ export class InterceptedCall implements Timed, Abortable {
 
   constructor(target: Target, options: CallOptions | undefined, timeoutMs: number) {
     this.#target = target;
-    this.#options = options ? { ...options, timeoutMs } : { timeoutMs };
+    this.#options = withTimeout(options, timeoutMs);
     this.#dueAt = clockMs() + timeoutMs;
   }
 

@@ -50,21 +50,27 @@ export const rules = {
 
 /** Refuses an unknown option or a bad value, by name. An option that is undefined counts as absent. */
 export function checkOptions(what: string, options: unknown, known: Readonly<Record<string, Rule>>): void {
-  checkOption(`options for ${what}`, options, rules.object);
-  for (const [name, value] of Object.entries(options as object)) {
+  // Asks are checked here too, so a name for the error is put together only once there is one.
+  if (rules.object(options) !== undefined) checkOption(`options for ${what}`, options, rules.object);
+  for (const name of Object.keys(options as object)) {
+    const value = (options as Record<string, unknown>)[name];
     const check = Object.hasOwn(known, name) ? known[name] : undefined;
     if (!check) {
       const names = Object.keys(known).join(", ");
       throw new RpcError("INVALID_OPTION", `Unknown option ${quote(name)} for ${what}. It takes: ${names}`);
     }
-    if (value !== undefined) checkOption(`option ${name}`, value, check);
+    const expected = value === undefined ? undefined : check(value);
+    if (expected !== undefined) throw invalid(`option ${name}`, value, expected);
   }
 }
 
 export function checkOption(name: string, value: unknown, check: Rule): void {
   const expected = check(value);
-  if (expected === undefined) return;
-  throw new RpcError("INVALID_OPTION", `Invalid ${name}: expected ${expected}, got ${describe(value)}`);
+  if (expected !== undefined) throw invalid(name, value, expected);
+}
+
+function invalid(name: string, value: unknown, expected: string): RpcError {
+  return new RpcError("INVALID_OPTION", `Invalid ${name}: expected ${expected}, got ${describe(value)}`);
 }
 
 /** Describes a bad value for an error message. A string is not shown, since it may be a misplaced secret. */

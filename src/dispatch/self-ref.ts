@@ -129,7 +129,7 @@ function withSignal(
 ): Promise<unknown> {
   if (options === undefined) return ask({ signal });
   if (typeof options !== "object" || options === null) return ask(options);
-  if (options.signal === undefined) return ask({ ...options, signal });
+  if (options.signal === undefined) return ask(Object.assign({}, options, { signal }));
   if (!(options.signal instanceof AbortSignal)) return ask(options);
   return withAnySignal([options.signal, signal], (either) => ask({ ...options, signal: either }));
 }

@@ -3,6 +3,7 @@ import { isGone } from "../calls/retry-rule.js";
 import type { RoutedAttempt, RoutedCall } from "../calls/routed-call.js";
 import type { Routing } from "../calls/routing.js";
 import type { WaitingTotal } from "../calls/waiting-list.js";
+import type { BusyMap } from "../common/busy-map.js";
 import { RpcError, type RpcErrorCode } from "../common/errors.js";
 import { setDeadline } from "../common/waiting.js";
 import type { Member } from "./member.js";
@@ -148,9 +149,9 @@ export class AnyMemberRoute extends GroupRoute {
 /** Leads to the member that one key belongs to. It exists while that key has calls in progress. */
 export class KeyRoute extends GroupRoute {
   readonly #keyHash: number;
-  readonly #inUse: Map<number, KeyRoute>;
+  readonly #inUse: BusyMap<number, KeyRoute>;
 
-  constructor(group: RouteDelegate, keyHash: number, inUse: Map<number, KeyRoute>) {
+  constructor(group: RouteDelegate, keyHash: number, inUse: BusyMap<number, KeyRoute>) {
     super(group, true);
     this.#keyHash = keyHash;
     this.#inUse = inUse;

@@ -2,6 +2,7 @@ import type { Caller } from "../calls/caller.js";
 import type { EndpointRef } from "../calls/endpoint-ref.js";
 import type { Routing } from "../calls/routing.js";
 import type { RpcAddress } from "../common/address.js";
+import { BusyMap } from "../common/busy-map.js";
 import { clockMs } from "../common/clock.js";
 import type { RpcError } from "../common/errors.js";
 import type { Events } from "../common/events.js";
@@ -40,7 +41,7 @@ export class Group implements RouteDelegate {
   readonly #parts: GroupParts;
   /** The routes in which calls wait. */
   readonly #waiting = new Set<GroupRoute>();
-  readonly #keyRoutes = new Map<number, KeyRoute>();
+  readonly #keyRoutes = new BusyMap<number, KeyRoute>();
   readonly #budget = new RetryBudget();
   readonly #totals = { asks: 0, retries: 0, hedges: 0, overBudget: 0 };
   readonly #reviewed = new Waiters();

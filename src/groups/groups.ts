@@ -1,4 +1,10 @@
-import { type CallOptions, checkAskOptions, endpointName, timeoutOf } from "../calls/call-options.js";
+import {
+  type CallOptions,
+  checkAskOptions,
+  endpointName,
+  timeoutOf,
+  withTimeout,
+} from "../calls/call-options.js";
 import type { Caller } from "../calls/caller.js";
 import type { Route } from "../calls/route.js";
 import { IDEMPOTENT_OPTIONS, RoutedRef } from "../calls/routed-ref.js";
@@ -88,10 +94,11 @@ class AnyMemberRef extends GroupRouteRef implements GroupRef {
     const group = this.#group;
     const { caller, direct, limits } = this.#parts;
     const dueAt = clockMs() + timeoutOf(options, limits.askTimeoutMs);
-    const asGiven = { ...options, metadata: options.metadata && { ...options.metadata } };
+    const asGiven = { ...options };
+    asGiven.metadata &&= { ...asGiven.metadata };
     const ask = (by: Caller, name: string, route: Route, message: unknown): Promise<unknown> => {
       const timeoutMs = Math.max(dueAt - clockMs(), Number.MIN_VALUE);
-      return new GroupRouteRef(by, name, () => route).ask(message, { ...asGiven, timeoutMs });
+      return new GroupRouteRef(by, name, () => route).ask(message, withTimeout(asGiven, timeoutMs));
     };
     const hasList = group.members.size > 0 && !group.closeReason;
     const message = hasList ? given : await ask(direct, this.name, new FirstListRoute(group), given);

@@ -77,7 +77,11 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
       ...keyOf(endpoint),
       ...(isIncoming && peerOf(call.peer)),
     };
-    const span = tracer.startSpan(method, { kind, attributes: { ...attributes, ...details } }, parent);
+    const span = tracer.startSpan(
+      method,
+      { kind, attributes: Object.assign({}, attributes, details) },
+      parent,
+    );
     const startedAt = clockMs();
 
     const end = (failure: Failure): void => {

@@ -75,7 +75,8 @@ export class Relay implements Tickets {
     const [ticket, request, waitForPeer, metadata] = headerOf(message);
     const target = this.restore({ ticket }) as EndpointRef;
     const controller = new AbortController();
-    const options = { timeoutMs: message.timeoutMs || Infinity, waitForPeer, signal: controller.signal };
+    const timeoutMs = message.timeoutMs || Infinity;
+    const options = { timeoutMs, waitForPeer, signal: controller.signal, metadata: metadata ?? undefined };
     const ended = (): void => {
       this.#asks.delete(controller);
       const original = this.#originals.get(ticket);
@@ -89,7 +90,7 @@ export class Relay implements Tickets {
       abort: (why) => this.#asks.has(controller) && controller.abort(why),
     };
     this.#within(request, () => {
-      resolve(target.ask(content, { ...options, metadata: metadata ?? undefined }).finally(ended));
+      resolve(target.ask(content, options).finally(ended));
     });
   }
 

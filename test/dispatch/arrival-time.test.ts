@@ -1,6 +1,6 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { connectedPair, uriOf } from "../support/envs.js";
+import { connectedPair, deferred, uriOf } from "../support/envs.js";
 
 const HOUR_MS = 3_600_000;
 
@@ -24,8 +24,10 @@ async function stallingPair(serverOptions = (_stall) => ({})) {
 const ignore = () => {};
 
 test("a handler is not charged the time since the last one, of an earlier read", async () => {
-  const { ref, stall, slow } = await stallingPair();
-  await ref.ask("first");
+  const { ref, stall, slow, other } = await stallingPair();
+  const handled = deferred();
+  (await other({ receive: () => handled.resolve() })).send("first");
+  await handled.promise;
   stall();
   await ref.ask("second");
   expect(slow).toEqual([]);
@@ -40,8 +42,8 @@ test("a handler is not charged the start of an async handler that came just befo
   expect(slow).toEqual(["other"]);
 });
 
-test("a handler is not charged the dead letter that came just before it", async () => {
-  const { server, client, ref, slow } = await stallingPair((stall) => ({ onDeadLetter: stall }));
+test("a handler is not charged the logging of a dead letter that came just before it", async () => {
+  const { server, client, ref, slow } = await stallingPair((stall) => ({ logger: loggerThat(stall) }));
   ref.send("first");
   client.endpointRef(uriOf("nobody", server.address)).send("lost");
   await ref.ask("second");

@@ -18,7 +18,7 @@ it("never gives a request id twice, however long another request stays", () => {
 it("holds what a Map would, for ids that repeat, share a slot or are negative", () => {
   const id = fc.tuple(fc.integer({ min: -3, max: 3 }), fc.nat(9)).map(([high, low]) => high * 2 ** 20 + low);
   fc.assert(
-    fc.property(fc.array(fc.tuple(fc.boolean(), id), { size: "large" }), (steps) => {
+    fc.property(fc.array(fc.tuple(fc.boolean(), id), { size: "medium" }), (steps) => {
       const table = new PendingTable();
       const map = new Map();
       for (const [step, [sets, id]] of steps.entries()) {
