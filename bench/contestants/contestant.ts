@@ -21,8 +21,10 @@ export interface Setup {
   readonly env?: RpcEnvOptions;
   /** Spreads the asks over this many endpoints. */
   readonly endpoints?: number;
-  /** Asks those endpoints through a group, and not in turn. */
-  readonly group?: boolean;
+  /** Asks those endpoints through a group, and not in turn: any member, or the member of each of 1,000 keys. */
+  readonly group?: "any" | "keys";
+  /** Every ask has the same signal, as a program's shutdown signal would be. */
+  readonly signal?: boolean;
   /** "idle" installs the hooks that no ask fires; "interceptor" one that passes every call on. */
   readonly hooks?: "idle" | "interceptor";
 }

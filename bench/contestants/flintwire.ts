@@ -1,6 +1,6 @@
 import { subscribe } from "node:diagnostics_channel";
 import type * as Flintwire from "flintwire";
-import type { CaseClass, Ref, RpcEnvOptions } from "flintwire";
+import type { CaseClass, GroupRef, Ref, RpcEnvOptions } from "flintwire";
 import { type Connection, HOST, type Setup } from "./contestant.js";
 import { CALL_TIMEOUT_MS, type Fleet } from "./fleet.js";
 
@@ -54,6 +54,12 @@ export async function serve(setup: Setup): Promise<number> {
   return env.address?.port ?? 0;
 }
 
+function byKeys(group: GroupRef): (message: unknown) => Promise<unknown> {
+  const keys = Array.from({ length: 1000 }, (_, i) => `user-${i}`);
+  let next = 0;
+  return (message) => group.forKey(keys[next++ % keys.length] as string).ask(message);
+}
+
 export async function connect(port: number, setup: Setup): Promise<Connection> {
   const library = await load(setup);
   const env = await library.RpcEnv.create(optionsFor(library, setup));
@@ -64,11 +70,13 @@ export async function connect(port: number, setup: Setup): Promise<Connection> {
   const dialect = env.stats().peers[0]?.dialect;
   if (dialect !== (setup.env?.dialect ?? "native")) throw new Error(`The connection speaks ${dialect}`);
   let next = 0;
+  const options = setup.signal ? { signal: new AbortController().signal } : undefined;
   const inTurn = <T>(message: T): Promise<T> => {
     if (next === refs.length) next = 0;
-    return (refs[next++] as Ref).ask(message) as Promise<T>;
+    return (refs[next++] as Ref).ask(message, options) as Promise<T>;
   };
-  const echo = setup.group ? (env.groupRef("echo", refs).ask as typeof inTurn) : inTurn;
+  const group = setup.group && env.groupRef("echo", refs);
+  const echo = (group ? (setup.group === "keys" ? byKeys(group) : group.ask) : inTurn) as typeof inTurn;
   return {
     echo: { string: echo, object: echo, binary: echo },
     send: (text) => (sink.send(text) ? undefined : sink.drained()),

@@ -125,9 +125,9 @@ export const groups: Workload[] = [
     measure: (run) =>
       run.compare(
         {
-          "group-10": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 10, group: true }),
+          "group-10": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 10, group: "any" }),
           "refs-10": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 10 }),
-          "group-1000": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 1000, group: true }),
+          "group-1000": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 1000, group: "any" }),
           "refs-1000": () => nodeEcho(run, "flintwire", ECHO, { endpoints: 1000 }),
         },
         run.finePace,

@@ -72,6 +72,12 @@ export const HOT_PATHS: HotPath[] = [
     }),
     goals: { bare: 0.9, spark: 20 },
   },
+  {
+    name: "signal",
+    title: "64-byte string, 256 in flight, with a signal or with no options",
+    ...echoes(STRING, { signal: true }),
+    others: (run) => ({ plain: () => nodeEcho(run, "flintwire", STRING) }),
+  },
   besideBare("object", "7-field object, 256 in flight", OBJECT),
   {
     name: "service",
@@ -83,10 +89,17 @@ export const HOT_PATHS: HotPath[] = [
   {
     name: "group",
     title: "64-byte string, 256 in flight, through a group of one or its plain ref",
-    ...echoes(STRING, { group: true }),
+    ...echoes(STRING, { group: "any" }),
     isRouted: true,
     others: (run) => ({ plain: () => nodeEcho(run, "flintwire", STRING) }),
     goals: { plain: 0.9 },
+  },
+  {
+    name: "group-keys",
+    title: "64-byte string, 256 in flight, to 1,000 keys of a group of one or its plain ref",
+    ...echoes(STRING, { group: "keys" }),
+    isRouted: true,
+    others: (run) => ({ plain: () => nodeEcho(run, "flintwire", STRING) }),
   },
   {
     name: "keyed",
