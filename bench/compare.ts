@@ -25,7 +25,7 @@ const program = new Command("npm run bench:compare --")
   .option("-r, --rounds <count>", "rounds, each in new processes", positive, 6)
   .option(
     "-s, --seconds <seconds>",
-    "each side's warm-up in a round, and the time over which its CPU time is measured",
+    "each side's warm-up in a round, and then each of its two measurements",
     positive,
     0.4,
   )
@@ -74,7 +74,7 @@ async function playRound(path: HotPath, round: number): Promise<Round> {
     const playFor = (total: number): Promise<Row[]> =>
       inTurns(sides, LONG_TURNS, ({ measure }) => measure(total / LONG_TURNS));
     await playFor(seconds * (path.warmUps ?? 1));
-    const main = await playFor(seconds / 2);
+    const main = await playFor(seconds);
     // A start is timed from outside, and makes no run of calls.
     return { main, cpu: path.unit === "ms" ? [] : await run.onOneCore(() => cpuTimesOf(path, sides)) };
   } finally {
@@ -82,7 +82,7 @@ async function playRound(path: HotPath, round: number): Promise<Round> {
   }
 }
 
-/** Short turns on one core meet the same machine, and leave out the cost of waking another core, which varies most. */
+/** Short turns give both sides the same load on the machine. One core leaves out waking another, which varies most. */
 function cpuTimesOf({ unit }: HotPath, sides: readonly Started[]): Promise<Row[]> {
   // A file is read whole, however short the turn.
   const turns = unit === "MiB/s" ? LONG_TURNS : Math.ceil(seconds / SHORT_TURN_SECONDS);

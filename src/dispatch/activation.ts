@@ -4,7 +4,7 @@ import { clearRealTimeout, setRealTimeout } from "../common/event-loop.js";
 import { quote } from "../common/text.js";
 import { Waiters } from "../common/waiting.js";
 import type { Backlog } from "./backlog.js";
-import type { RunContext } from "./context.js";
+import type { HandlerContext, RunContext } from "./context.js";
 import type { Endpoint, Hook, HookName } from "./endpoint.js";
 import type { FamilySetup, Fence, KeyHandle } from "./family-setup.js";
 import { Inbox } from "./inbox.js";
@@ -94,7 +94,7 @@ export class Activation implements Endpoint, StreamKeeper {
     if (!this.hasEnded && this.fence.check()) this.discard();
   }
 
-  handle(kind: "ask" | "send", content: unknown, context: RunContext, message: InboxMessage): unknown {
+  handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown {
     if (message.idempotencyKey !== undefined && !this.#delegate.setup.isDurable) {
       const text = `Invalid option idempotencyKey: endpoint ${quote(this.name)} is not durable`;
       throw new Refusal("INVALID_OPTION", text);

@@ -3,7 +3,7 @@ import type { PeerIdentity } from "../transport/authenticator.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { type SelfInbox, selfRef } from "./self-ref.js";
 
-// The public types of a RunContext are Context for a handler, and EndpointContext for a hook.
+// The public types of HookContext and HandlerContext are EndpointContext and Context.
 
 const NO_METADATA: Metadata = Object.freeze({});
 
@@ -16,20 +16,29 @@ export interface ContextInbox extends SelfInbox {
   detach(message: InboxMessage): void;
 }
 
-/** One run of a handler or a hook, and the context that it is given. A hook has no message. */
-export class RunContext {
+/** One run of a handler or a hook, and what the contexts of both have. */
+export interface RunContext {
+  readonly self: Ref;
+  readonly env: object;
+  readonly signal: AbortSignal;
+  readonly draining: AbortSignal;
+  readonly stop: () => void;
+}
+
+/** One run of a handler. It is no subclass of a hook's context, since V8 in Node 20 is slow to make those. */
+export class HandlerContext implements RunContext {
   readonly #inbox: ContextInbox;
-  readonly #message: InboxMessage | undefined;
+  readonly #message: InboxMessage;
   #self: Ref | undefined;
 
-  constructor(inbox: ContextInbox, message: InboxMessage | undefined) {
+  constructor(inbox: ContextInbox, message: InboxMessage) {
     this.#inbox = inbox;
     this.#message = message;
   }
 
   /** Lets the inbox start another message while this handler goes on. Static, so that handlers do not see it. */
-  static detach(context: RunContext): void {
-    if (context.#message) context.#inbox.detach(context.#message);
+  static detach(context: HandlerContext): void {
+    context.#inbox.detach(context.#message);
   }
 
   get self(): Ref {
@@ -37,12 +46,28 @@ export class RunContext {
     return this.#self;
   }
 
-  get env(): object {
-    return this.#inbox.env;
+  get sender(): Peer {
+    return this.#message.source.peer;
+  }
+
+  get identity(): PeerIdentity | undefined {
+    return this.#message.source.identity;
+  }
+
+  get metadata(): Metadata {
+    return this.#message.metadata ?? NO_METADATA;
+  }
+
+  get remainingMs(): number {
+    return this.#message.remainingMs;
   }
 
   get signal(): AbortSignal {
-    return this.#message?.signal ?? this.#inbox.stopping;
+    return this.#message.signal;
+  }
+
+  get env(): object {
+    return this.#inbox.env;
   }
 
   get draining(): AbortSignal {
@@ -53,20 +78,35 @@ export class RunContext {
   get stop(): () => void {
     return () => this.#inbox.requestStop();
   }
+}
 
-  get sender(): Peer | undefined {
-    return this.#message?.source.peer;
+/** One run of a hook. */
+export class HookContext implements RunContext {
+  readonly #inbox: ContextInbox;
+  #self: Ref | undefined;
+
+  constructor(inbox: ContextInbox) {
+    this.#inbox = inbox;
   }
 
-  get identity(): PeerIdentity | undefined {
-    return this.#message?.source.identity;
+  get self(): Ref {
+    this.#self ??= selfRef(this.#inbox, this).typed();
+    return this.#self;
   }
 
-  get metadata(): Metadata | undefined {
-    return this.#message && (this.#message.metadata ?? NO_METADATA);
+  get signal(): AbortSignal {
+    return this.draining;
   }
 
-  get remainingMs(): number | undefined {
-    return this.#message?.remainingMs;
+  get draining(): AbortSignal {
+    return this.#inbox.stopping;
+  }
+
+  get env(): object {
+    return this.#inbox.env;
+  }
+
+  get stop(): () => void {
+    return () => this.#inbox.requestStop();
   }
 }

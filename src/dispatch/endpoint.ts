@@ -1,6 +1,6 @@
 import type { Peer } from "../common/ref.js";
 import type { Backlog } from "./backlog.js";
-import type { RunContext } from "./context.js";
+import type { HandlerContext, RunContext } from "./context.js";
 import type { InboxMessage } from "./inbox-message.js";
 
 export const NETWORK_HOOKS = ["onConnected", "onDisconnected", "onNetworkError"] as const;
@@ -29,7 +29,7 @@ export interface Endpoint {
   readonly startError?: unknown;
   has(hook: HookName): boolean;
   /** `handle` and `runHook` may return a promise, or a DetachedReply. */
-  handle(kind: "ask" | "send", content: unknown, context: RunContext, message: InboxMessage): unknown;
+  handle(kind: "ask" | "send", content: unknown, context: HandlerContext, message: InboxMessage): unknown;
   runHook(hook: Hook, context: RunContext): unknown;
   /** Called before each turn while messages wait. If this process has lost the key, it takes them out of the inbox. */
   checkFence?(): void;

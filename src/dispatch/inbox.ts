@@ -6,7 +6,7 @@ import { ifPossible, messageOf, RpcError, withDelivery } from "../common/errors.
 import { stopStreamsIn } from "../common/reply-streams.js";
 import { Waiters } from "../common/waiting.js";
 import { Backlog } from "./backlog.js";
-import { type ContextInbox, RunContext } from "./context.js";
+import { type ContextInbox, HandlerContext, HookContext, type RunContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
 import { type InboxDelegate, reportIfSlow } from "./inbox-delegate.js";
 import type { InboxMessage } from "./inbox-message.js";
@@ -257,7 +257,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
       message.refuse(error instanceof RpcError ? error : new RpcError("UNDECODABLE", messageOf(error)));
       return;
     }
-    const context = new RunContext(this, message);
+    const context = new HandlerContext(this, message);
     message.started = message.holdsSlot = true;
     message.startedAt = startedAt;
     this.#latestRun = context;
@@ -351,7 +351,7 @@ export class Inbox implements Runnable, ContextInbox, WatchedInbox {
   }
 
   #runTask(task: Task, hook?: "onStart" | "onError"): void {
-    const context = new RunContext(this, undefined);
+    const context = new HookContext(this);
     this.#latestRun = context;
     this.#running++;
     const report = (thrown: unknown): void =>

@@ -4,7 +4,7 @@ import { ifPossible, RpcError } from "../common/errors.js";
 import type { Peer } from "../common/ref.js";
 import { produceIn, streamsOf } from "../common/reply-streams.js";
 import { quote } from "../common/text.js";
-import { RunContext } from "./context.js";
+import { HandlerContext } from "./context.js";
 import type { Endpoint } from "./endpoint.js";
 import type { InboxMessage } from "./inbox-message.js";
 import { LocalAsk } from "./local-route.js";
@@ -36,21 +36,19 @@ class IncomingCall implements Call {
   readonly peer: Peer;
   message: unknown;
   readonly metadata: Record<string, string>;
-  readonly context: RunContext;
-  readonly #received: InboxMessage;
+  readonly context: HandlerContext;
 
-  constructor(kind: Call["kind"], content: unknown, context: RunContext, message: InboxMessage) {
+  constructor(kind: Call["kind"], content: unknown, context: HandlerContext, message: InboxMessage) {
     this.kind = kind;
     this.endpoint = message.endpoint;
-    this.peer = message.source.peer;
+    this.peer = context.sender;
     this.message = content;
     this.metadata = message.metadata = message.metadata ? { ...message.metadata } : {};
     this.context = context;
-    this.#received = message;
   }
 
   get remainingMs(): number {
-    return this.#received.remainingMs;
+    return this.context.remainingMs;
   }
 }
 
@@ -96,7 +94,7 @@ class InterceptedRun {
     if (isThenable(outcome)) return Promise.resolve(outcome).then((value) => this.#replyIn(value, scope));
     if (outcome instanceof DetachedReply) {
       // The inbox may start its next message now, while the interceptors wait for the real reply.
-      RunContext.detach(this.#call.context);
+      HandlerContext.detach(this.#call.context);
       return this.#replyIn(outcome.promise, scope);
     }
     return this.#message instanceof LocalAsk ? keptIn(scope, outcome) : outcome;

@@ -95,7 +95,7 @@ class AnyMemberRef extends GroupRouteRef implements GroupRef {
     const { caller, direct, limits } = this.#parts;
     const dueAt = clockMs() + timeoutOf(options, limits.askTimeoutMs);
     const asGiven = { ...options };
-    asGiven.metadata &&= { ...asGiven.metadata };
+    if (options.metadata) asGiven.metadata = { ...options.metadata };
     const ask = (by: Caller, name: string, route: Route, message: unknown): Promise<unknown> => {
       const timeoutMs = Math.max(dueAt - clockMs(), Number.MIN_VALUE);
       return new GroupRouteRef(by, name, () => route).ask(message, withTimeout(asGiven, timeoutMs));

@@ -19,7 +19,7 @@ export class Job implements Ask, Handover {
   readonly message: InboxMessage;
   /** EndpointThread decides what becomes of the jobs of a thread that ends. */
   readonly outlivesConnection = true;
-  /** The thread's connection tells it of its own streams. An interceptor may put others in the reply. */
+  /** The thread hears over its connection when a reader leaves. False with interceptors, which may add streams. */
   readonly hearsReader: boolean;
   carrier: AskCarrier | undefined = undefined;
   requestId = 0;

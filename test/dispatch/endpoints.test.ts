@@ -189,6 +189,14 @@ describe("hooks", () => {
     expect(await started.promise).toBe("it");
   });
 
+  it("get a context that lacks what only a message has", async () => {
+    const started = deferred();
+    (await createEnv()).setupEndpoint("it", { onStart: (context) => started.resolve(context) });
+    const context = await started.promise;
+    const names = ["self", "signal", "sender", "identity", "metadata", "remainingMs"];
+    expect(names.filter((name) => name in context)).toEqual(["self", "signal"]);
+  });
+
   it("pass what they throw to onError", async () => {
     const env = await createEnv();
     const errors = [];

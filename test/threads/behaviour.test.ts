@@ -247,6 +247,18 @@ describe.each([
       );
     });
 
+    test("lets a reader leave a waiting stream that an interceptor has put in the reply", async () => {
+      async function* silent() {
+        yield await new Promise(() => {});
+      }
+      const incoming = async (_, next) => Object.assign(await next(), { items: silent() });
+      const { ref } = await setUp({ env: { interceptors: [{ incoming }] } });
+      const items = (await ref.ask({ type: "echo", value: {} })).items[Symbol.asyncIterator]();
+      const read = items.next();
+      await items.return();
+      expect((await read).done).toBe(true);
+    });
+
     test("fails the ask that it holds when a shutdown runs out of time", async () => {
       const { ref, env, heard } = await setUp();
       const asked = failureOf(ref.ask({ type: "awaitAbort" }));

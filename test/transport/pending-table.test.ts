@@ -33,6 +33,17 @@ it("holds what a Map would, for ids that repeat, share a slot or are negative", 
   );
 });
 
+it("gives back the room of a burst although some requests stay, and still finds those", () => {
+  const table = new PendingTable();
+  const ids = Array.from({ length: 40_000 }, (_, i) => table.add(i));
+  // These come to share a slot as the table shrinks.
+  const staying = ids.filter((_, i) => i % 4096 === 0);
+  for (const id of ids) if (!staying.includes(id)) table.take(id);
+  expect([table.capacity, table.ids()]).toEqual([1024, staying]);
+  expect(staying.map((id) => table.take(id))).toEqual(staying.map((_, i) => i * 4096));
+  expect(table.size).toBe(0);
+});
+
 it("lists ids oldest first where they wrap round", () => {
   const table = new PendingTable();
   const ids = [2 ** 31 - 2, 2 ** 31 - 1, -(2 ** 31), 1 - 2 ** 31];
