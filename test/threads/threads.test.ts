@@ -3,7 +3,7 @@ import { availableParallelism } from "node:os";
 import { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { createAuthority } from "../support/certificates.js";
 import { createEnv, failureOf, recorder } from "../support/envs.js";
 import { collect, fixture, host, upTo } from "./fixtures/support.js";
@@ -319,9 +319,16 @@ describe("between threads", () => {
     await failureOf(local.ask({ type: "quota", unread }));
     expect(unread.destroyed).toBe(true);
 
-    const hasty = await host({ threads: 1, env: { unreadStreamTimeoutMs: 20 } });
+    // Both threads have a timer for the stream. Only this one's clock moves, or they would race to release it.
+    const patient = await host({ threads: 1, env: { unreadStreamTimeoutMs: 3_600_000 } });
+    await patient.local.ask({ type: "where" });
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    onTestFinished(() => void vi.useRealTimers());
     const forgotten = Readable.from([1]);
-    await hasty.local.ask({ type: "where", forgotten });
+    await patient.local.ask({ type: "where", forgotten });
+    expect(forgotten.destroyed).toBe(false);
+    vi.advanceTimersByTime(3_600_000);
+    vi.useRealTimers();
     await expect.poll(() => forgotten.errored?.code, { timeout: 30_000 }).toBe("TIMEOUT");
   });
 });
