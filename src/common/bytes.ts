@@ -24,7 +24,8 @@ interface Utf8Methods {
   utf8Slice(this: Buffer, start: number, end: number): string;
 }
 
-// `write` and `toString` end in these two. For a short text, sorting out their arguments costs half as much again.
+// Node does not document these two, in which `write` and `toString` end. They skip the sorting out of arguments,
+// which is much of what a short text costs.
 const { utf8Write, utf8Slice } = Buffer.prototype as Utf8Methods;
 
 /** Writes as much of `text` as fits in `room` bytes, and returns how many it took. */

@@ -6,7 +6,7 @@ import { type Endpoint, HOOKS, type Hook, type HookName } from "./endpoint.js";
 import { isThenable, Refusal } from "./outcomes.js";
 
 type Handler = (message: unknown, context: RunContext) => unknown;
-/** One function for all of an endpoint's asks or sends, or one for each type. None is bound: that costs each key memory. */
+/** One function for all asks or all sends, or one for each type. None is bound, which would cost each key memory. */
 type Handlers = Handler | Map<unknown, Handler> | undefined;
 type Side = "receive" | "receiveAndReply";
 
