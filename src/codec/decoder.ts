@@ -65,7 +65,7 @@ export class Decoder implements ValueSource {
   readonly #settings: DecoderSettings;
   #reader = NO_READER;
   #shapes: ShapeTable | undefined;
-  #attachments: readonly unknown[] | undefined;
+  #attachments: readonly object[] | undefined;
   #values = 1;
   /** Each item takes a byte or more, so all containers together can claim no more items than this. */
   #unclaimedBytes = 0;
@@ -82,7 +82,7 @@ export class Decoder implements ValueSource {
   decode(
     reader: ByteReader,
     shapes: ShapeTable | undefined,
-    attachments: readonly unknown[] | undefined,
+    attachments: readonly object[] | undefined,
   ): unknown {
     this.#unclaimedBytes = reader.remaining;
     this.#reader = reader;

@@ -71,7 +71,7 @@ export class Encoder {
     return this.#writer !== NO_WRITER;
   }
 
-  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): unknown[] | undefined {
+  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): object[] | undefined {
     const start = writer.position;
     this.#writer = writer;
     this.#shapes = shapes;

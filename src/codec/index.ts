@@ -39,7 +39,7 @@ export class NativeCodec {
    * Appends `value`, and returns its attachments if it has any. On failure the writer is where it was.
    * The receiver needs every shape that `shapes` holds afterwards.
    */
-  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): unknown[] | undefined {
+  encode(writer: ByteWriter, value: unknown, shapes: ShapeTable | undefined): object[] | undefined {
     const encoder = this.#encoder.isBusy ? new Encoder(this.#settings) : this.#encoder;
     return encoder.encode(writer, value, shapes);
   }
@@ -48,7 +48,7 @@ export class NativeCodec {
   decode(
     reader: ByteReader,
     shapes: ShapeTable | undefined,
-    attachments: readonly unknown[] | undefined,
+    attachments: readonly object[] | undefined,
   ): unknown {
     const decoder = this.#decoder.isBusy ? new Decoder(this.#settings) : this.#decoder;
     return decoder.decode(reader, shapes, attachments);

@@ -31,7 +31,7 @@ export class EncodedMessage implements KeptMessage {
       return;
     }
     const snapshot = payloads.snapshot(message, shapes);
-    const attachments = snapshot.attachments as object[] | undefined;
+    const { attachments } = snapshot;
     this.#value = snapshot;
     this.size = snapshot.size;
     if (attachments?.some(isStream))

@@ -27,8 +27,8 @@ function isAttachment(value: object): boolean {
   return true;
 }
 
-export function releaseStreams(attachments: readonly unknown[] | undefined, reason: RpcError): void {
-  for (const attachment of (attachments ?? []) as object[]) {
+export function releaseStreams(attachments: readonly object[] | undefined, reason: RpcError): void {
+  for (const attachment of attachments ?? []) {
     if (isStream(attachment)) releaseStream(attachment, reason);
   }
 }

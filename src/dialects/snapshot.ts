@@ -10,7 +10,7 @@ let page = new ByteWriter(0);
 /** A value as it was at a call, kept as a native payload until it can be sent in either dialect. */
 export class Snapshot {
   readonly size: number;
-  readonly attachments: readonly unknown[] | undefined;
+  readonly attachments: readonly object[] | undefined;
   readonly shapes: ShapeTable | undefined;
   readonly #memory: ByteReader | ByteWriter;
   readonly #start: number;
@@ -56,7 +56,7 @@ export class Snapshot {
   }
 
   /** The same payload, with other objects in the places of its refs and streams. */
-  withAttachments(attachments: readonly unknown[]): Snapshot {
+  withAttachments(attachments: readonly object[]): Snapshot {
     return new Snapshot(this.#memory, this.#start, this.size, attachments, this.shapes);
   }
 }

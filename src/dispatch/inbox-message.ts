@@ -68,7 +68,7 @@ export class InboxMessage implements Slotted {
   content: unknown = undefined;
   metadata: Metadata | undefined = undefined;
   /** The refs and streams in the content. For an unread message from a thread: the objects sent beside its bytes. */
-  attachments: readonly unknown[] | undefined = undefined;
+  attachments: readonly object[] | undefined = undefined;
   arrivedAt = 0;
   /** When the message's handler began. */
   startedAt = 0;

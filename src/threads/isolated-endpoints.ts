@@ -83,7 +83,7 @@ function countThreads(threads: IsolatedEndpointOptions["threads"] = 1): number {
 /** `data` as it is now, for the first threads and for any that replace them. */
 function copyOf(data: unknown, payloads: Payloads): unknown {
   const { bytes, attachments } = payloads.snapshot(data, undefined);
-  if ((attachments as object[] | undefined)?.some(isStream)) {
+  if (attachments?.some(isStream)) {
     throw new RpcError("UNENCODABLE", "Option data cannot hold a stream, as it may be read more than once");
   }
   const copies = attachments?.map((each) =>

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { expect, test } from "vitest";
 import { FrameType } from "../../src/wire/frames.js";
-import { createEnv, mockServer, recorder, uriOf } from "../support/envs.js";
+import { createEnv, deferred, failureOf, mockServer, recorder, uriOf } from "../support/envs.js";
 import { Listener } from "./conversation.js";
 
 // Faults that the fuzzer came upon, each made to happen every time.
@@ -40,4 +40,38 @@ test("a stray reply ahead of the hello is dropped, and the conversation goes on"
   const reply = samples.flat().find((frame) => frame[8] === FrameType.RpcResponse);
   await expect(parse([reply, ...samples[0]])).resolves.toBeUndefined();
   await listener.close();
+});
+
+test("a waiting ask whose ref was damaged into a thread's handle is dropped when its caller aborts", async () => {
+  const gate = deferred();
+  const server = await createEnv({ port: 0 });
+  server.setupEndpoint("it", { receiveAndReply: (message) => gate.promise.then(() => message) });
+  const client = await createEnv();
+  const back = client.setupEndpoint("back", { receive() {} });
+  const damaged = deferred();
+  const proxy = await mockServer((near) => {
+    const far = connect({ host: "127.0.0.1", port: server.address.port }).on("error", () => {});
+    far.pipe(near);
+    near.on("data", (chunk) => {
+      // A ref's kind comes before the two bytes of its name's length. Kind 4 is a handle.
+      if (chunk.includes("back")) {
+        chunk[chunk.indexOf("back") - 3] = 4;
+        damaged.resolve();
+      }
+      far.write(chunk);
+    });
+    near.on("close", () => far.destroy());
+  });
+  const ref = await client.setupEndpointRef(uriOf("it", proxy));
+  const controller = new AbortController();
+  const first = ref.ask("first");
+  const aborted = failureOf(ref.ask({ replyTo: back }, { signal: controller.signal }));
+  await damaged.promise;
+  controller.abort();
+  const last = ref.ask("last");
+  await client.setupEndpointRef(uriOf("it", proxy));
+
+  gate.resolve();
+
+  expect(await Promise.all([first, aborted, last])).toMatchObject(["first", { code: "ABORTED" }, "last"]);
 });

@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import { describe, expect, test } from "vitest";
 import { createEnv, failureOf, recorder } from "../support/envs.js";
 import { fixture, upTo } from "./fixtures/support.js";
@@ -68,6 +69,25 @@ describe("messages that a lone thread was given early", () => {
     open();
     await Promise.all([held, aborted, kept]);
     expect(runsOf([2, 3])).toEqual([0, 1]);
+  });
+
+  test("leave the thread running when one that holds a ref and a stream is aborted", async () => {
+    const { ref, blocked, open, runsOf } = await setUp({ concurrency: 2 });
+    const threadId = await ref.ask({ type: "threadId" });
+    const held = ref.ask({ type: "block" });
+    await blocked();
+    const controller = new AbortController();
+    const stream = new Readable({ read() {} });
+    const message = { type: "mark", n: 2, replyTo: ref, stream };
+    const aborted = failureOf(ref.ask(message, { signal: controller.signal }));
+    await new Promise(setImmediate);
+    controller.abort();
+    await new Promise(setImmediate);
+    open();
+    expect(await Promise.all([held, aborted])).toMatchObject([undefined, { code: "ABORTED" }]);
+    await expect.poll(() => stream.destroyed, PATIENTLY).toBe(true);
+    expect(await ref.ask({ type: "threadId" })).toBe(threadId);
+    expect(runsOf([2])).toEqual([0]);
   });
 
   test("are not lost when one that came thousands of requests later is aborted", async () => {

@@ -69,7 +69,7 @@ export class NativeAnswers {
       const body = message.takeBody();
       if (body) {
         ifPossible(() => readMetadata(body));
-        this.#values.discardValue(body, error);
+        this.#values.discardValue(body, message.attachments, error);
       }
       this.#respondAtOnce(message, outcome, (writer) => this.#writeRefusal(writer, error, error.cause));
     } else {

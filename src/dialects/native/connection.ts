@@ -285,7 +285,7 @@ export class NativeConnection extends Connection {
     endpoint: string,
     message: unknown,
     isSend: boolean,
-  ): readonly unknown[] | Snapshot | undefined {
+  ): readonly object[] | Snapshot | undefined {
     const start = writer.position + FLAG_BYTES;
     // A Snapshot is checked before it is copied into the frame, since it may have to go on waiting.
     if (message instanceof Snapshot) {
@@ -299,7 +299,7 @@ export class NativeConnection extends Connection {
   #mayGo(
     endpoint: string,
     size: number,
-    attachments: readonly unknown[] | undefined,
+    attachments: readonly object[] | undefined,
     isSend: boolean,
   ): boolean {
     const { maxRecordBytes } = this.#values;

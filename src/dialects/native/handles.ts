@@ -1,6 +1,6 @@
 /** Objects that travel beside one frame's bytes, as only the pipe to a thread allows. */
 export interface Handles {
-  readonly values: readonly unknown[];
+  readonly values: readonly object[];
   /** The size of the binary data among them, which counts against credit. */
   readonly byteCount: number;
 }

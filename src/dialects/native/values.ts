@@ -105,7 +105,7 @@ export class NativeValues implements StreamConnection {
   }
 
   /** The first half of `writeValue`, after which the record may still be dropped. Returns the refs and streams. */
-  writePayload(writer: ByteWriter, value: unknown): readonly unknown[] | undefined {
+  writePayload(writer: ByteWriter, value: unknown): readonly object[] | undefined {
     const flagAt = writer.position;
     writer.u8(0);
     const attachments =
@@ -118,7 +118,7 @@ export class NativeValues implements StreamConnection {
 
   finishValue(
     writer: ByteWriter,
-    attachments: readonly unknown[] | undefined,
+    attachments: readonly object[] | undefined,
     replyTo?: InboxMessage,
   ): Attached | undefined {
     const attached = attachments && this.#writeAttachments(writer, attachments, replyTo);
@@ -128,8 +128,8 @@ export class NativeValues implements StreamConnection {
   }
 
   /** Whether a send's streams can be opened now. If not, the outbox is flushed once they can. */
-  hasRoomForStreams(endpoint: string, attachments: readonly unknown[]): boolean {
-    if (!this.streams?.mustWaitToOffer((attachments as object[]).filter(isStream).length)) return true;
+  hasRoomForStreams(endpoint: string, attachments: readonly object[]): boolean {
+    if (!this.streams?.mustWaitToOffer(attachments.filter(isStream).length)) return true;
     this.#awaitingStreams ??= new Set();
     this.#awaitingStreams.add(endpoint);
     return false;
@@ -150,10 +150,10 @@ export class NativeValues implements StreamConnection {
   }
 
   /** Decodes a value. Its attachments are noted on `message`, so that a refusal can release their streams. */
-  readValue(reader: ByteReader, handles: readonly unknown[] | undefined, message?: InboxMessage): unknown {
+  readValue(reader: ByteReader, handles: readonly object[] | undefined, message?: InboxMessage): unknown {
     const { codec } = this.#setup.payloads;
     if (reader.u8() === 0) return codec.decode(reader, this.#theirShapes, undefined);
-    const attachments: unknown[] = [];
+    const attachments: object[] = [];
     try {
       this.#readAttachments(reader, handles, attachments);
       if (message) message.attachments = attachments;
@@ -165,9 +165,9 @@ export class NativeValues implements StreamConnection {
   }
 
   /** Passes over a value, and releases its streams. */
-  discardValue(reader: ByteReader, reason: RpcError): void {
-    const attachments: unknown[] = [];
-    ifPossible(() => reader.u8() !== 0 && this.#readAttachments(reader, [], attachments));
+  discardValue(reader: ByteReader, handles: readonly object[] | undefined, reason: RpcError): void {
+    const attachments: object[] = [];
+    ifPossible(() => reader.u8() !== 0 && this.#readAttachments(reader, handles, attachments));
     releaseStreams(attachments, reason);
   }
 
@@ -267,7 +267,7 @@ export class NativeValues implements StreamConnection {
     return snapshot;
   }
 
-  #writeSnapshot(writer: ByteWriter, snapshot: Snapshot): readonly unknown[] | undefined {
+  #writeSnapshot(writer: ByteWriter, snapshot: Snapshot): readonly object[] | undefined {
     const { payloads } = this.#setup;
     if (snapshot.shapes !== this.shapes) {
       return payloads.codec.encode(writer, payloads.restore(snapshot), this.shapes);
@@ -291,7 +291,7 @@ export class NativeValues implements StreamConnection {
     this.#connection.client.writeOneWay(writer);
   }
 
-  #writeAttachments(writer: ByteWriter, attachments: readonly unknown[], replyTo?: InboxMessage): Attached {
+  #writeAttachments(writer: ByteWriter, attachments: readonly object[], replyTo?: InboxMessage): Attached {
     if (attachments.length > MAX_ATTACHMENTS) {
       throw new RpcError("LIMIT_EXCEEDED", `A message may hold ${MAX_ATTACHMENTS} refs and streams at most`);
     }
@@ -300,7 +300,7 @@ export class NativeValues implements StreamConnection {
     const streamIds: number[] = [];
     const beside: object[] = [];
     try {
-      for (const attachment of attachments as object[]) {
+      for (const attachment of attachments) {
         if (isStream(attachment)) {
           const origin = replyTo && {
             requestId: replyTo.idLow,
@@ -332,11 +332,7 @@ export class NativeValues implements StreamConnection {
   }
 
   /** Reads a value's refs and streams, and narrows the reader to the payload. */
-  #readAttachments(
-    reader: ByteReader,
-    handles: readonly unknown[] | undefined,
-    attachments: unknown[],
-  ): void {
+  #readAttachments(reader: ByteReader, handles: readonly object[] | undefined, attachments: object[]): void {
     const { position: payloadStart } = reader;
     reader.skip(reader.remaining - 4);
     const trailerEnd = reader.position;
@@ -352,10 +348,14 @@ export class NativeValues implements StreamConnection {
     reader.end = trailerStart;
   }
 
-  #readAttachment(reader: ByteReader, handles: readonly unknown[] | undefined): unknown {
+  #readAttachment(reader: ByteReader, handles: readonly object[] | undefined): object {
     const kind = reader.u8();
     if (kind === Attachment.stream) return this.mux.accept(reader.u32());
-    if (kind === Attachment.handle && handles) return handles[reader.u16()];
+    if (kind === Attachment.handle) {
+      const handle = handles?.[reader.u16()];
+      if (!handle) throw malformed();
+      return handle;
+    }
     const { refs } = this.#setup;
     if (!refs || kind > Attachment.third) throw malformed();
     const name = readName(reader);

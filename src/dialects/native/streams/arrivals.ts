@@ -12,7 +12,7 @@ export interface Arrival {
   readonly reader: ByteReader;
   readonly start: number;
   readonly end: number;
-  readonly handles: readonly unknown[] | undefined;
+  readonly handles: readonly object[] | undefined;
 }
 
 /** Returns a reader of the item's bytes, which is valid until the next call. */

@@ -31,7 +31,7 @@ export interface StreamConnection {
   writeShared(writer: ByteWriter, value: object): Attached | undefined;
   /** Takes the objects that a thread sent beside the arriving record, for a value that may be decoded later. */
   takeHandles?(): Handles | undefined;
-  readValue(reader: ByteReader, handles: readonly unknown[] | undefined): unknown;
+  readValue(reader: ByteReader, handles: readonly object[] | undefined): unknown;
   /** Releases the streams inside an item that will never be sent. */
   releaseStreamsIn(value: unknown): void;
   writeThrown(writer: ByteWriter, thrown: unknown): void;
