@@ -129,3 +129,14 @@ test("on a phone's width, with only a keyboard, a bidder's name stays text", asy
   expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(320);
   expect(await bid(page, "Late", 10)).toBe("Someone has already bid that much.");
 });
+
+test("a bid that arrives leaves alone the amount that a bidder is about to type over", async () => {
+  const { url } = await startAuction(600);
+  const [slow, quick, idle] = await openTabs(url, 3);
+  const amountIn = (page) => page.getByLabel("Your bid");
+  await amountIn(slow).selectText();
+  await bid(quick, "Quick", 4);
+  for (const page of [slow, idle]) await page.locator("#history li").waitFor();
+  await slow.keyboard.type("5");
+  expect([await amountIn(slow).inputValue(), await amountIn(idle).inputValue()]).toEqual(["5", "14"]);
+});

@@ -73,8 +73,11 @@ function learn(lot, { top, isClosed }) {
   lot.isClosed ||= isClosed;
 }
 
+/** A field with the focus is left alone: a new value would drop the selection, and typing would add digits to it. */
 function suggestAmount() {
-  if (!hasTypedAmount) byId("amount").value = Math.floor((chosen.top?.cents ?? 0) / 100) + RAISE_DOLLARS;
+  const field = byId("amount");
+  if (hasTypedAmount || field === document.activeElement) return;
+  field.value = Math.floor((chosen.top?.cents ?? 0) / 100) + RAISE_DOLLARS;
 }
 
 /** Only the chosen lot has a feed, because a browser keeps just six connections to one address, over all its tabs. */
