@@ -20,7 +20,7 @@ export interface Bucket {
 
 /** How late a timeout may fire: a 32nd of it, and 100 ms at most. */
 function slackMs(timeoutMs: number): number {
-  return timeoutMs >= 32 * 100 ? 100 : Math.ceil(timeoutMs / 32);
+  return Math.min(Math.ceil(timeoutMs / 32), 100);
 }
 
 /** Orders items by when they were added, even after the 32-bit counter wraps round. */

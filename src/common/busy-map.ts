@@ -3,7 +3,7 @@ const DELETES_PER_COPY = 1024;
 /**
  * A Map whose entries come and go with each call. Once a Map has grown old, V8 makes all of its later tables in old
  * space, where a discarded one keeps its values alive until the next full collection. So this moves to a new Map
- * now and then.
+ * now and then. For ids that count up, a PendingTable is faster.
  */
 export class BusyMap<K, V> {
   #map = new Map<K, V>();

@@ -51,7 +51,8 @@ export const rules = {
 /** Refuses an unknown option or a bad value, by name. An option that is undefined counts as absent. */
 export function checkOptions(what: string, options: unknown, known: Readonly<Record<string, Rule>>): void {
   // Asks are checked here too, so a name for the error is put together only once there is one.
-  if (rules.object(options) !== undefined) checkOption(`options for ${what}`, options, rules.object);
+  const expectedObject = rules.object(options);
+  if (expectedObject !== undefined) throw invalid(`options for ${what}`, options, expectedObject);
   for (const name of Object.keys(options as object)) {
     const value = (options as Record<string, unknown>)[name];
     const check = Object.hasOwn(known, name) ? known[name] : undefined;

@@ -129,6 +129,7 @@ function withSignal(
 ): Promise<unknown> {
   if (options === undefined) return ask({ signal });
   if (typeof options !== "object" || options === null) return ask(options);
+  // A spread that gains a key would give each copy a V8 class of its own, which slows the ask.
   if (options.signal === undefined) return ask(Object.assign({}, options, { signal }));
   if (!(options.signal instanceof AbortSignal)) return ask(options);
   return withAnySignal([options.signal, signal], (either) => ask({ ...options, signal: either }));

@@ -73,7 +73,7 @@ class AnyMemberRef extends GroupRouteRef implements GroupRef {
   readonly #closed: () => void;
 
   constructor(group: Group, parts: GroupParts, closed: () => void) {
-    super(parts.caller, group.name, () => group.anyMember);
+    super(parts.caller, group.name, group.anyMember);
     this.#group = group;
     this.#parts = parts;
     this.#closed = closed;
@@ -98,7 +98,7 @@ class AnyMemberRef extends GroupRouteRef implements GroupRef {
     if (options.metadata) asGiven.metadata = { ...options.metadata };
     const ask = (by: Caller, name: string, route: Route, message: unknown): Promise<unknown> => {
       const timeoutMs = Math.max(dueAt - clockMs(), Number.MIN_VALUE);
-      return new GroupRouteRef(by, name, () => route).ask(message, withTimeout(asGiven, timeoutMs));
+      return new GroupRouteRef(by, name, route).ask(message, withTimeout(asGiven, timeoutMs));
     };
     const hasList = group.members.size > 0 && !group.closeReason;
     const message = hasList ? given : await ask(direct, this.name, new FirstListRoute(group), given);

@@ -77,6 +77,7 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Interceptor {
       ...keyOf(endpoint),
       ...(isIncoming && peerOf(call.peer)),
     };
+    // A spread that gains keys would give each copy a V8 class of its own, which slows the call.
     const span = tracer.startSpan(
       method,
       { kind, attributes: Object.assign({}, attributes, details) },

@@ -266,14 +266,13 @@ export class EndpointThread implements JobThread {
     if (!crash) this.relay.letAsksFinish();
     this.#guest.native.client.close(reason);
     const unstarted: Job[] = [];
-    const requests = this.#jobs.ids();
-    for (const job of requests.flatMap((request) => this.#jobs.get(request) ?? [])) {
+    for (const job of this.#jobs.values()) {
       // A job with streams or moved buffers cannot run on another thread, since this thread has taken them.
       if (!this.takeBack(job)) job.fail(reason);
       else if (job.snapshot?.attachments) job.refuse(reason);
       else unstarted.push(Object.assign(job, { thread: undefined, carrier: undefined }));
     }
-    for (const request of requests) this.#jobs.take(request);
+    for (const request of this.#jobs.ids()) this.#jobs.take(request);
     this.#scopes.clear();
     this.#delegate.ended(this, crash && reason, unstarted);
     this.#exited.wake();

@@ -40,12 +40,11 @@ export class PendingTable<T> {
 
   /** Picks an id whose slot is free. An id is never used twice, so a late reply finds nothing. */
   add(value: T): number {
-    if (this.#size * 2 >= this.#values.length) this.#resize(this.#values.length * 2);
+    this.#countOneMore();
     const mask = this.#values.length - 1;
     let id = this.#lastId + 1;
     while (this.#values[id & mask] !== undefined) id++;
     this.#lastId = id;
-    this.#size++;
     this.#put(id, value);
     return id;
   }
@@ -53,8 +52,7 @@ export class PendingTable<T> {
   /** Adds a request under an id that was picked elsewhere. Returns the request that had that id, if one did. */
   set(id: number, value: T): T | undefined {
     const earlier = this.take(id);
-    if (this.#size * 2 >= this.#values.length) this.#resize(this.#values.length * 2);
-    this.#size++;
+    this.#countOneMore();
     this.#put(id, value);
     return earlier;
   }
@@ -78,6 +76,19 @@ export class PendingTable<T> {
   ids(): number[] {
     const inSlots = this.#ids.filter((_, slot) => this.#values[slot] !== undefined);
     return [...inSlots, ...(this.#displaced?.keys() ?? [])].sort((a, b) => (a - b) | 0);
+  }
+
+  /** The requests in the order of `ids`. One that is taken before its turn is passed over. */
+  *values(): Generator<T> {
+    for (const id of this.ids()) {
+      const value = this.get(id);
+      if (value !== undefined) yield value;
+    }
+  }
+
+  #countOneMore(): void {
+    if (this.#size * 2 >= this.#values.length) this.#resize(this.#values.length * 2);
+    this.#size++;
   }
 
   #put(id: number, value: T): void {

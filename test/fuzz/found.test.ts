@@ -7,6 +7,16 @@ import { Listener } from "./conversation.js";
 
 // Faults that the fuzzer came upon, each made to happen every time.
 
+/** Passes each of a client's chunks through `edit` on its way to `server`. */
+function editingProxy(server, edit) {
+  return mockServer((near) => {
+    const far = connect({ host: "127.0.0.1", port: server.address.port }).on("error", () => {});
+    far.pipe(near);
+    near.on("data", (chunk) => far.write(edit(chunk)));
+    near.on("close", () => far.destroy());
+  });
+}
+
 test("asks that repeat a request id all have their signals fired when the caller is lost", async () => {
   const signals = recorder();
   const server = await createEnv({ port: 0 });
@@ -17,12 +27,9 @@ test("asks that repeat a request id all have their signals fired when the caller
       return once(signal, "abort");
     },
   });
-  const proxy = await mockServer((near) => {
-    const far = connect({ host: "127.0.0.1", port: server.address.port }).on("error", () => {});
-    far.pipe(near);
-    near.on("data", (chunk) => far.write(chunk.includes("twice") ? Buffer.concat([chunk, chunk]) : chunk));
-    near.on("close", () => far.destroy());
-  });
+  const proxy = await editingProxy(server, (chunk) =>
+    chunk.includes("twice") ? Buffer.concat([chunk, chunk]) : chunk,
+  );
   const client = await createEnv();
   const ref = await client.setupEndpointRef(uriOf("it", proxy));
   ref.ask("twice").catch(() => {});
@@ -49,18 +56,13 @@ test("a waiting ask whose ref was damaged into a thread's handle is dropped when
   const client = await createEnv();
   const back = client.setupEndpoint("back", { receive() {} });
   const damaged = deferred();
-  const proxy = await mockServer((near) => {
-    const far = connect({ host: "127.0.0.1", port: server.address.port }).on("error", () => {});
-    far.pipe(near);
-    near.on("data", (chunk) => {
-      // A ref's kind comes before the two bytes of its name's length. Kind 4 is a handle.
-      if (chunk.includes("back")) {
-        chunk[chunk.indexOf("back") - 3] = 4;
-        damaged.resolve();
-      }
-      far.write(chunk);
-    });
-    near.on("close", () => far.destroy());
+  const proxy = await editingProxy(server, (chunk) => {
+    // A ref's kind comes before the two bytes of its name's length. Kind 4 is a handle.
+    if (chunk.includes("back")) {
+      chunk[chunk.indexOf("back") - 3] = 4;
+      damaged.resolve();
+    }
+    return chunk;
   });
   const ref = await client.setupEndpointRef(uriOf("it", proxy));
   const controller = new AbortController();

@@ -50,3 +50,14 @@ it("lists ids oldest first where they wrap round", () => {
   for (const id of ids) table.set(id, id);
   expect(table.ids()).toEqual(ids);
 });
+
+it("passes over a request that is taken while its values are gone through", () => {
+  const table = new PendingTable();
+  const [, second] = ["first", "second", "third"].map((value) => table.add(value));
+  const seen = [];
+  for (const value of table.values()) {
+    seen.push(value);
+    table.take(second);
+  }
+  expect(seen).toEqual(["first", "third"]);
+});

@@ -276,7 +276,7 @@ export class NativeConnection extends Connection {
     super.closed(reason);
     this.#credit.outgoing.close((sent) => this.#lose(sent, reason));
     const uncertain = withDelivery(reason, "unknown");
-    for (const id of this.#unanswered.ids()) this.#unanswered.get(id)?.abort(uncertain);
+    for (const message of this.#unanswered.values()) message.abort(uncertain);
   }
 
   /** Encodes a message. Returns its refs and streams, or an encoded copy of it (a Snapshot) if it has to wait. */
